@@ -1,0 +1,65 @@
+"""Operations that make an array from nothing."""
+
+from collections.abc import Iterable
+
+from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
+from .movement import COPY
+from .precisions import FLOATS, PRECISIONS, compute_size
+from .records import PACKET_BYTES
+
+PHILOX_BYTES = 16
+
+
+def _sequence(name: str, summary: str, variants: Iterable[Variant], *own: Parameter) -> Operation:
+    """A kernel that fills a new array packet by packet, by the header's function of its name."""
+    parameters = (Parameter("total", "u64"), *own, Parameter("out", "pointer", STORAGE))
+    header = "sequences.cuh"
+    kernel = Kernel(name, "sequences", "forward.cu.j2", header, summary, parameters, (*variants,))
+    return Operation(name, summary, (kernel,))
+
+
+def _one_draw(precision: Precision) -> Variant:
+    return Variant(precision, PHILOX_BYTES // compute_size(precision))
+
+
+def _numbers(kind: str, *names: str) -> tuple[Parameter, ...]:
+    return tuple(Parameter(name, kind) for name in names)
+
+
+STATE = Parameter("state", "pointer", "l")
+
+OPERATIONS = (
+    Operation("empty", "An array whose cells are not set", (COPY,)),
+    Operation("zeros", "An array of zeros", (COPY,)),
+    Operation("ones", "An array of ones", (COPY,)),
+    Operation("full", "An array of one value", (COPY,)),
+    Operation("eye", "A matrix with ones on one diagonal", (COPY,)),
+    _sequence(
+        "arange",
+        "Evenly spaced values",
+        (Variant(precision, PACKET_BYTES // precision.size) for precision in PRECISIONS),
+        *_numbers("double", "start", "step"),
+        *_numbers("i64", "whole_start", "whole_step"),
+    ),
+    _sequence(
+        "uniform",
+        "Random values, even over [low, high)",
+        map(_one_draw, FLOATS),
+        STATE,
+        *_numbers("double", "low", "width", "top"),
+    ),
+    _sequence(
+        "normal",
+        "Random values from a normal distribution",
+        map(_one_draw, FLOATS),
+        STATE,
+        *_numbers("double", "loc", "scale"),
+    ),
+    _sequence(
+        "integers",
+        "Random integers, even over [low, high)",
+        (Variant(precision) for precision in PRECISIONS if not precision.floating),
+        STATE,
+        *_numbers("i64", "low", "last"),
+    ),
+)

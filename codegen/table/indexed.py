@@ -1,0 +1,112 @@
+"""Operations that are steered by an array of indices."""
+
+from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
+from .cellwise import PACKETS_IN_FLIGHT
+from .precisions import INT64, PRECISIONS
+from .records import PACKET_BYTES
+
+INDICES = Parameter("indices", "Operand", "l")
+X, OUT = Parameter("x", "Operand", STORAGE), Parameter("out", "Operand", STORAGE)
+SPANS, FAULT = Parameter("spans", "Spans"), Parameter("fault", "pointer")
+ENTRIES, SHIFT = Parameter("entries", "pointer", "l"), Parameter("shift", "u32")
+LIMIT = Parameter("limit", "i64")
+
+
+def _helper(name: str, header: str, summary: str, *parameters: Parameter) -> Kernel:
+    """A kernel on int64 that is a call of the header's function of the same name."""
+    return Kernel(name, "indexed", "forward.cu.j2", header, summary, parameters, (Variant(INT64),))
+
+
+TAKE = Kernel(
+    "take",
+    "indexed",
+    "forward.cu.j2",
+    "take.cuh",
+    "x, moved by `stride` bytes for each unit of the index",
+    parameters=(
+        Parameter("cells", "Cells"),
+        X,
+        Parameter("stride", "i64"),
+        INDICES,
+        LIMIT,
+        FAULT,
+        OUT,
+    ),
+    variants=tuple(
+        Variant(precision, PACKET_BYTES // precision.size, PACKETS_IN_FLIGHT)
+        for precision in PRECISIONS
+    ),
+)
+ADD_SEGMENTS = Kernel(
+    "add_segments",
+    "indexed",
+    "forward.cu.j2",
+    "segments.cuh",
+    "Adds sorted rows into `out`, and passes on those whose run may cross a chunk",
+    parameters=(
+        Parameter("segments", "Segments"),
+        ENTRIES,
+        X,
+        Parameter("rows", "pointer", COMPUTE),
+        Parameter("next_entries", "pointer", "l"),
+        Parameter("next_rows", "pointer", COMPUTE),
+        OUT,
+    ),
+    variants=tuple(map(Variant, PRECISIONS)),
+)
+SORT = (
+    _helper(
+        "make_entries",
+        "sort.cuh",
+        "Pairs each checked index with its position",
+        SPANS,
+        INDICES,
+        LIMIT,
+        FAULT,
+        ENTRIES,
+    ),
+    _helper(
+        "count_digits",
+        "sort.cuh",
+        "Counts one digit of the indices in each span",
+        SPANS,
+        SHIFT,
+        ENTRIES,
+        Parameter("counts", "pointer", "i"),
+    ),
+    _helper(
+        "scatter_digits",
+        "sort.cuh",
+        "Orders the entries by that digit, keeping ties as they stand",
+        SPANS,
+        SHIFT,
+        ENTRIES,
+        Parameter("counts", "pointer", "i"),
+        Parameter("sorted", "pointer", "l"),
+    ),
+)
+HISTOGRAM = (
+    _helper(
+        "find_largest",
+        "histogram.cuh",
+        "Raises `largest` to the largest index, or to a negative one if there is any",
+        SPANS,
+        INDICES,
+        Parameter("largest", "pointer", "l"),
+    ),
+    _helper(
+        "count_indices",
+        "histogram.cuh",
+        "Adds 1 to the bin of each index",
+        SPANS,
+        INDICES,
+        LIMIT,
+        Parameter("bins", "pointer", "l"),
+    ),
+)
+
+OPERATIONS = (
+    Operation("take", "The slices of x at the given indices", (TAKE,)),
+    Operation("index_add", "out[indices[i]] += x[i], in a fixed order", (ADD_SEGMENTS, *SORT)),
+    Operation("bincount", "The count or weight of each index", (ADD_SEGMENTS, *SORT, *HISTOGRAM)),
+)

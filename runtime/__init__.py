@@ -1,0 +1,58 @@
+"""Arrays on a GPU, run by kernels that `gen build` compiled. Importing this starts no CUDA.
+
+from precast import runtime as rt
+
+x = rt.asarray(table)
+z = (x - x.mean(axis=0)) / x.std(axis=0)
+"""
+
+from ..generated.functions import *  # noqa: F403
+from . import random as random
+from .array import Array as Array
+from .context import Context as Context, current_context as current_context
+from .errors import (
+    BuildError as BuildError,
+    DeviceError as DeviceError,
+    PrecastError as PrecastError,
+)
+from .lookup import op as op
+from .operations.cellwise import clip as clip, power as power, round as round
+from .operations.creation import (
+    arange as arange,
+    empty as empty,
+    eye as eye,
+    full as full,
+    ones as ones,
+    zeros as zeros,
+)
+from .operations.indexed import bincount as bincount, index_add as index_add, take as take
+from .operations.reductions import (
+    argmax as argmax,
+    argmin as argmin,
+    count_nonzero as count_nonzero,
+    max as max,
+    mean as mean,
+    min as min,
+    prod as prod,
+    std as std,
+    sum as sum,
+    sum_squares as sum_squares,
+    var as var,
+)
+from .operations.scans import (
+    cummax as cummax,
+    cummin as cummin,
+    cumprod as cumprod,
+    cumsum as cumsum,
+    linear_recurrence as linear_recurrence,
+)
+from .operations.shape import (
+    ascontiguousarray as ascontiguousarray,
+    astype as astype,
+    concatenate as concatenate,
+    copy as copy,
+    reshape as reshape,
+    transpose as transpose,
+)
+from .operations.subscripts import getitem as getitem, setitem as setitem
+from .operations.transfer import asarray as asarray, to_numpy as to_numpy

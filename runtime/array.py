@@ -1,0 +1,216 @@
+"""The array type. Its operators and methods look their operations up by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, TypeAlias
+
+import numpy as np
+
+from .context import Context
+from .dispatch import OPERATIONS
+from .dtypes import DTypeLike
+from .forms import Form, form_of
+from .memory import Buffer
+from .shapes import Shape
+
+HostArray: TypeAlias = "np.ndarray[Any, Any]"
+ArrayLike: TypeAlias = "Array | HostArray | np.number[Any] | float | list[Any] | tuple[Any, ...]"
+
+_OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike], Array]:
+    def method(self: Array, other: ArrayLike) -> Any:
+        if type(other) is not Array and not isinstance(other, _OPERAND_TYPES):
+            return NotImplemented
+        return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Array, ArrayLike], Array]:
+    return lambda self, other: OPERATIONS[name](self, other, self)
+
+
+def _method(name: str) -> Callable[Concatenate[Array, ...], Array]:
+    def method(self: Array, /, *arguments: Any, **options: Any) -> Any:
+        return OPERATIONS[name](self, *arguments, **options)
+
+    method.__name__, method.__doc__ = name, f"The same as `precast.runtime.{name}(self, ...)`."
+    return method
+
+
+class Array:
+    """An N-dimensional array on a device. Make one with `asarray` or a creation function."""
+
+    __slots__ = ("__weakref__", "_buffer", "_form", "_offset")
+
+    def __init__(self, form: Form, buffer: Buffer, offset: int = 0) -> None:
+        self._form = form
+        self._buffer = buffer
+        self._offset = offset
+
+    def _view(self, shape: Shape, strides: Shape, cells: int = 0) -> Array:
+        form = self._form
+        offset = self._offset + cells * form.element.size
+        return Array(
+            form_of(form.context, form.element, shape, strides, offset), self._buffer, offset
+        )
+
+    @property
+    def context(self) -> Context:
+        return self._form.context
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._form.element.numpy
+
+    @property
+    def shape(self) -> Shape:
+        return self._form.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, as in NumPy."""
+        return tuple(stride * self.itemsize for stride in self._form.strides)
+
+    @property
+    def offset(self) -> int:
+        """Bytes from the start of the memory that the array shares with its views."""
+        return self._offset
+
+    @property
+    def ndim(self) -> int:
+        return len(self._form.shape)
+
+    @property
+    def size(self) -> int:
+        return self._form.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._form.element.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Array:  # noqa: N802
+        return self.transpose()
+
+    def numpy(self) -> HostArray:
+        """Waits for the values and returns them in a new NumPy array."""
+        result: HostArray = OPERATIONS["to_numpy"](self)
+        return result
+
+    def item(self) -> int | float:
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not one number")
+        value = self.numpy().item()
+        return float(value) if self._form.element.floating else int(value)
+
+    def transpose(self, *axes: Any) -> Array:
+        result: Array = OPERATIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        result: Array = OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape, order)
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("an array on a device cannot become a NumPy array without a copy")
+        return self.numpy()
+
+    # Makes `numpy_array + array` come to the reflected operator, not download the array.
+    __array_ufunc__ = None
+
+    def __repr__(self) -> str:
+        element, device = self._form.element, self.context.device.name
+        return f"Array(shape={self.shape}, dtype={element}, device={device!r})"
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __index__(self) -> int:
+        if self._form.element.floating or self.ndim:
+            raise TypeError("only a 0-d integer array can stand for an integer")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Array:
+        result: Array = OPERATIONS["getitem"](self, key)
+        return result
+
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
+        OPERATIONS["setitem"](self, key, value)
+
+    def __copy__(self) -> Array:
+        return self.copy(order="K")
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.copy(order="K")
+
+    __add__, __radd__, __iadd__ = _operator("add"), _operator("add", True), _in_place("add")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__, __ipow__ = _operator("power"), _operator("power", True), _in_place("power")
+    __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__ = _in_place("divide"), _in_place("floor_divide")
+    __imod__ = _in_place("remainder")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __abs__, __pos__ = _method("negative"), _method("abs"), __copy__
+
+    astype, copy, take = _method("astype"), _method("copy"), _method("take")
+    clip, round = _method("clip"), _method("round")
+    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
+    sum_squares, count_nonzero = _method("sum_squares"), _method("count_nonzero")
+    var, std, min, max = _method("var"), _method("std"), _method("min"), _method("max")
+    argmin, argmax = _method("argmin"), _method("argmax")
+    cumsum, cumprod = _method("cumsum"), _method("cumprod")
+    cummin, cummax = _method("cummin"), _method("cummax")
+
+
+def allocate(form: Form) -> Array:
+    """A new array of a form that has no gaps."""
+    with form.context.lock:
+        form.context.require_open()
+        return Array(form, form.allocate())
+
+
+def may_overlap(first: Array, second: Array) -> bool:
+    if first._buffer is not second._buffer:
+        return False
+    (low, high), (other_low, other_high) = first._form.extent, second._form.extent
+    distance = second._offset - first._offset
+    return low < other_high + distance and other_low + distance < high
+
+
+def same_cells(first: Array, second: Array) -> bool:
+    """Whether two arrays certainly have every cell at the same address."""
+    return (
+        first._buffer is second._buffer
+        and first._offset == second._offset
+        and first._form is second._form
+    )

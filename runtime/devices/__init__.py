@@ -1,0 +1,19 @@
+"""The devices that kernels run on: CUDA GPUs and the simulator."""
+
+import re
+
+from .base import Device
+
+
+def open_device(name: str) -> Device:
+    """Opens "cuda", "cuda:N" or "sim". Each kind's module is imported only when it is used."""
+    if name == "sim":
+        from .simulator import Simulator
+
+        return Simulator()
+    match = re.fullmatch(r"cuda(?::([0-9]{1,9}))?", name)
+    if match is None:
+        raise ValueError(f'unknown device {name!r}: use "cuda:0", "cuda:1" and so on, or "sim"')
+    from .cuda import CudaDevice
+
+    return CudaDevice(int(match[1] or 0))

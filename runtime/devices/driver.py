@@ -1,0 +1,89 @@
+"""Starting the CUDA driver, and calling it with its status checked."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+from ..errors import DeviceError
+
+_SIMULATOR_ADVICE = (
+    "To run on the CPU simulator instead, run `gen build --arch sim` and set PRECAST_DEVICE=sim."
+)
+_LEAST_DRIVER = 13000
+_started_in: int | None = None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    name: str
+    capability: int
+    multiprocessors: int
+    memory: int
+
+    @property
+    def architecture(self) -> str:
+        return f"sm_{self.capability}"
+
+
+def failure(what: str, status: Any) -> DeviceError:
+    if _started_in not in (None, os.getpid()):
+        return DeviceError(
+            "CUDA cannot be used in a process that was forked after its parent used it. "
+            'Start workers with multiprocessing\'s "spawn" method.'
+        )
+    return DeviceError(f"{what} failed with {status.name}")
+
+
+def call(function: Any, *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise failure(function.__name__, status)
+    return results[0] if results else None
+
+
+def start() -> int:
+    """Starts the driver and returns its CUDA version, such as 13000."""
+    global _started_in
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise DeviceError(
+            "No GPU can be used: the NVIDIA driver was not found. Precast needs version 580 or "
+            f"later. {_SIMULATOR_ADVICE}"
+        ) from error
+    if status:
+        raise DeviceError(f"No GPU can be used: {failure('cuInit', status)}. {_SIMULATOR_ADVICE}")
+    _started_in = os.getpid()
+    version: int = call(driver.cuDriverGetVersion)
+    if version < _LEAST_DRIVER:
+        raise DeviceError(
+            f"No GPU can be used: the NVIDIA driver is for CUDA {version // 1000}. Install version "
+            f"580 or later. {_SIMULATOR_ADVICE}"
+        )
+    return version
+
+
+def gpus() -> list[Gpu]:
+    start()
+    return [_describe(ordinal) for ordinal in range(call(driver.cuDeviceGetCount))]
+
+
+def _describe(ordinal: int) -> Gpu:
+    device = call(driver.cuDeviceGet, ordinal)
+
+    def attribute(name: str) -> int:
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, which, device))
+
+    return Gpu(
+        ordinal,
+        call(driver.cuDeviceGetName, 128, device).partition(b"\0")[0].decode(),
+        10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+        attribute("MULTIPROCESSOR_COUNT"),
+        call(driver.cuDeviceTotalMem, device),
+    )

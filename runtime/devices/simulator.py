@@ -1,0 +1,121 @@
+"""The simulator: the generated kernels, compiled for the CPU against templates/simulator.h."""
+
+from __future__ import annotations
+
+import ctypes
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...generated.records import PACKET_BYTES, THREADS
+from ..errors import BuildError, DeviceError
+from .base import Device, Function, Image
+
+# NaN in every precision. Not all ones, which a scan's ledger is cleared to.
+_POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
+_GUARD_BYTES = 4 * PACKET_BYTES
+_INTACT_GUARD = np.full(_GUARD_BYTES // 2, _POISON).tobytes()
+_libraries: dict[tuple[str, int], ctypes.PyDLL] = {}
+
+
+class Simulator(Device):
+    """Few multiprocessors, poisoned and guarded memory, and limits that a test may lower.
+
+    Set `max_cells` or `capacity`, the bytes of memory, before the context's first operation.
+    """
+
+    name = architecture = "sim"
+    targets = ("sim",)
+    multiprocessors = 2
+    checks_memory = True
+    capacity = 1 << 34
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, tuple[object, int]] = {}
+        self._used = 0
+        self._damage: str | None = None
+
+    def function(self, image: Image, symbol: str) -> Function:
+        key = (str(image.path), image.checksum)
+        if key not in _libraries:
+            # From a copy: the dynamic loader would answer a rebuilt file's path with the old code.
+            with tempfile.TemporaryDirectory(prefix="precast-") as folder:
+                copy = Path(folder, image.path.name)
+                copy.write_bytes(image.content)
+                try:
+                    # PyDLL holds the GIL, which keeps launches from sharing the fibers.
+                    _libraries[key] = ctypes.PyDLL(str(copy))
+                except OSError as error:
+                    raise BuildError(
+                        f"{image.path} does not load here ({error}). Run `gen build --arch sim`."
+                    ) from error
+        return _SimulatedFunction(self, symbol, _libraries[key][f"launch_{symbol}"])
+
+    def allocate(self, size: int) -> int | None:
+        if self._used + size > self.capacity:
+            return None
+        memory = np.full((size + 2 * _GUARD_BYTES + PACKET_BYTES) // 2, _POISON)
+        address = -(-memory.ctypes.data // PACKET_BYTES) * PACKET_BYTES + _GUARD_BYTES
+        self._blocks[address] = (memory, size)
+        self._used += size
+        return address
+
+    def poison(self, address: int, size: int) -> None:
+        ctypes.memmove(address, np.full(size // 2, _POISON).tobytes(), size)
+
+    def free(self, address: int) -> None:
+        self._check_guards(address, self._blocks[address][1])
+        self._used -= self._blocks.pop(address)[1]
+
+    def trim(self) -> None:
+        """Freed memory is the host's again at once."""
+
+    def allocate_shared(self, size: int) -> int:
+        address = self.allocate(size)
+        if address is None:
+            raise MemoryError("the simulator is full")
+        return address
+
+    def upload(self, address: int, host: int, size: int) -> None:
+        ctypes.memmove(address, host, size)
+
+    def download(self, host: int, address: int, size: int) -> None:
+        ctypes.memmove(host, address, size)
+
+    def synchronize(self) -> None:
+        for address, (_, size) in self._blocks.copy().items():
+            self._check_guards(address, size)
+        damage, self._damage = self._damage, None
+        if damage:
+            raise DeviceError(damage)
+
+    def close(self) -> None:
+        self._blocks.clear()
+
+    def _check_guards(self, address: int, size: int) -> None:
+        for side, guard in (("before", address - _GUARD_BYTES), ("past", address + size)):
+            if ctypes.string_at(guard, _GUARD_BYTES) != _INTACT_GUARD:
+                self._damage = f"A kernel wrote {side} a block of {size} bytes."
+                self.poison(guard, _GUARD_BYTES)
+
+
+class _SimulatedFunction(Function):
+    def __init__(self, device: Simulator, symbol: str, entry: Any) -> None:
+        entry.argtypes = (ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p)
+        entry.restype = ctypes.c_char_p
+        self._device, self._symbol, self._entry = device, symbol, entry
+
+    @property
+    def resident_blocks(self) -> int:
+        return 2 * self._device.multiprocessors
+
+    def starter(self, blocks: int, arguments: int) -> Callable[[], Sequence[Any]]:
+        if not 0 < blocks <= self._device.max_cells:
+            return lambda: (f"{blocks} blocks are outside the launch limit".encode(),)
+        return lambda: (self._entry(blocks, THREADS, arguments),)
+
+    def failure(self, status: Any) -> Exception:
+        return DeviceError(f"{self._symbol} failed on the simulator: {status.decode()}")

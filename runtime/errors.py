@@ -1,0 +1,13 @@
+"""Precast's own exceptions. Bad arguments raise Python's usual ones."""
+
+
+class PrecastError(RuntimeError):
+    """The base of the errors below."""
+
+
+class BuildError(PrecastError):
+    """Compiled kernels are missing or unusable. The message gives the command that mends it."""
+
+
+class DeviceError(PrecastError):
+    """A device is absent or closed, or the driver reported a failure."""

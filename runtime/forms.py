@@ -1,0 +1,67 @@
+"""Forms: all about an array that a plan depends on, which is all but its address."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+
+from ..generated.records import PACKET_BYTES
+from .context import Context
+from .dtypes import ElementType
+from .memory import Buffer
+from .shapes import Shape, dense_strides, merged
+
+_MOST_BYTES = 1 << 62
+
+
+class Form:
+    """Equal forms are usually one object, so that a plan is found by identity in one look-up."""
+
+    def __init__(
+        self,
+        context: Context,
+        element: ElementType,
+        shape: Shape,
+        strides: Shape,
+        misalignment: int,
+    ) -> None:
+        self.context, self.plans = context, context.plans
+        self.element, self.shape, self.strides = element, shape, strides
+        self.misalignment = misalignment
+        self.size = prod(shape)
+
+    @cached_property
+    def is_contiguous(self) -> bool:
+        return self.size == 0 or merged(self.shape, self.strides) in ([], [(self.size, 1)])
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """The first byte that the array touches and the one past its last, from its offset."""
+        reaches = [
+            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1
+        return (low * self.element.size, high * self.element.size) if self.size else (0, 0)
+
+    @cached_property
+    def allocate(self) -> Callable[[], Buffer]:
+        """Gets memory for an array of this form, which must have no gaps."""
+        size = self.size * self.element.size
+        if size > _MOST_BYTES:
+            raise MemoryError(f"an array of shape {self.shape} is past the limit of 2^62 bytes")
+        return self.context.memory.allocator(size)
+
+
+def form_of(
+    context: Context, element: ElementType, shape: Shape, strides: Shape, offset: int = 0
+) -> Form:
+    key = (element, shape, strides, offset % PACKET_BYTES)
+    form: Form = context.forms.get(key) or context.forms.keep(key, Form(context, *key))
+    return form
+
+
+def dense_form(
+    context: Context, element: ElementType, shape: Shape, order: Sequence[int] | None = None
+) -> Form:
+    return form_of(context, element, shape, dense_strides(shape, order))

@@ -1,0 +1,115 @@
+"""One kernel launch, checked against the kernel's signature and packed ahead of its calls."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..generated import records
+from .context import Context
+from .dtypes import ElementType
+from .loader import Parameter, Signature
+
+_WORD = 8
+_NUMBER_CODES = {"u32": "I", "u64": "Q", "i64": "q", "double": "d"}
+
+
+class Address(NamedTuple):
+    """Stands for the address of the array at `position` among a call's values, plus some bytes."""
+
+    position: int
+    element: ElementType | None
+    offset: int = 0
+
+
+class Number(NamedTuple):
+    """Stands for the Python number at `position` among a call's values."""
+
+    position: int
+
+
+class Fixed(NamedTuple):
+    """An address that never changes, or with 0 a null pointer."""
+
+    address: int
+
+
+class Operand(NamedTuple):
+    """The kernels' Operand<T>: an array and how to index it, or a number."""
+
+    source: Address | Number | float
+    map: records.IndexMap = records.IndexMap(0, records.ACCESS_NUMBER, 0, ())
+
+
+class Launch:
+    """The packed parameters, and the list of words in them that each call fills in."""
+
+    __slots__ = ("_pointers", "_storage", "addresses", "function", "numbers", "start", "words")
+
+    def __init__(
+        self, context: Context, signature: Signature, blocks: int, arguments: Mapping[str, Any]
+    ) -> None:
+        names = [parameter.name for parameter in signature.parameters]
+        if set(names) != set(arguments):
+            raise TypeError(f"{signature.symbol} takes {names}, not {list(arguments)}")
+        self.addresses: list[tuple[int, int, int]] = []
+        numbers: list[tuple[str, int, int]] = []
+        packed, starts = bytearray(), []
+        for parameter in signature.parameters:
+            starts.append(len(packed))
+            argument, word = arguments[parameter.name], len(packed) // _WORD
+            try:
+                packed += self._pack(parameter, argument, word, numbers)
+            except (TypeError, struct.error) as error:
+                raise TypeError(f"{signature.symbol}: argument {parameter.name}: {error}") from None
+            packed += bytes(-len(packed) % _WORD)
+
+        self._storage = (ctypes.c_char * len(packed)).from_buffer(packed)
+        base, view = ctypes.addressof(self._storage), memoryview(packed)
+        self._pointers = (ctypes.c_void_p * len(starts))(*[base + start for start in starts])
+        self.words = view.cast("Q")
+        self.numbers: list[tuple[Any, int, int]] = [
+            (view.cast("d") if code == "d" else view.cast("q"), word, position)
+            for code, word, position in numbers
+        ]
+        self.function = context.function(signature)
+        self.start = self.function.starter(blocks, ctypes.addressof(self._pointers))
+
+    def _pack(
+        self, parameter: Parameter, argument: Any, word: int, numbers: list[tuple[str, int, int]]
+    ) -> bytes:
+        def number(code: str, value: Any) -> bytes:
+            if isinstance(value, Number) and code in "dq":
+                numbers.append((code, word, value.position))
+                return bytes(_WORD)
+            return struct.pack(code, value)
+
+        def address(value: Any) -> bytes:
+            if isinstance(value, Fixed):
+                return struct.pack("Q", value.address)
+            _expect(value, Address)
+            if parameter.element not in (None, value.element):
+                raise TypeError(f"expected {parameter.element} cells, got {value.element}")
+            self.addresses.append((word, value.position, value.offset))
+            return bytes(_WORD)
+
+        if parameter.kind in _NUMBER_CODES:
+            return number(_NUMBER_CODES[parameter.kind], argument)
+        if parameter.kind == "pointer":
+            return address(argument)
+        if parameter.kind == "Operand":
+            _expect(argument, Operand)
+            index_map: bytes = argument.map.pack()
+            if argument.map.access != records.ACCESS_NUMBER:
+                return address(argument.source) + index_map
+            floating = parameter.element is not None and parameter.element.floating
+            return number("d" if floating else "q", argument.source) + index_map
+        _expect(argument, getattr(records, parameter.kind))
+        return bytes(argument.pack())
+
+
+def _expect(value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")

@@ -1,0 +1,151 @@
+"""Cellwise operations. The plain ones are generated functions that call `apply`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...generated import functions, registry
+from ..array import Array, ArrayLike
+from ..dispatch import operation
+from ..dtypes import INT64, ElementType
+from ..forms import dense_form
+from ..loader import BUILT_IN
+from ..plan import Planner
+from ..planning.cellwise import add_cellwise, result_order
+from ..planning.regions import Region, Source
+from ..shapes import Shape, broadcast_shape, integer, stretches_to
+from .operands import (
+    CheckedInt,
+    as_array,
+    as_number,
+    as_type,
+    as_value,
+    common_type,
+    shapes_of,
+    shared_context,
+)
+from .results import Value, compute, kinds, overwrites
+
+_NO_PLANS: dict[Any, Any] = {}
+_MOST_DECIMALS = 308
+
+
+def apply(kernel: str, operands: tuple[Any, ...], out: Array | None) -> Array:
+    """The short path of a call: operands that need no conversion, in forms seen before."""
+    key: tuple[Any, ...] = (kernel,)
+    plans = _NO_PLANS
+    for operand in operands:
+        if type(operand) is Array:
+            plans = operand._form.plans
+            key += (operand._form,)
+        else:
+            key += (type(operand),)
+    result: Array
+    if out is None:
+        plan = plans.get(key)
+        if plan is not None:
+            result = plan(*operands)
+            return result
+    elif type(out) is Array:
+        plan = plans.get((*key, out._form))
+        for operand in operands:
+            shares = (
+                type(operand) is Array and operand is not out and operand._buffer is out._buffer
+            )
+            if shares and overwrites(out, (operand,), in_place=True):
+                plan = None
+        if plan is not None:
+            result = plan(*operands, out)
+            return result
+    return _apply_in_full(kernel, operands, out)
+
+
+def _apply_in_full(name: str, operands: tuple[Any, ...], out: Array | None) -> Array:
+    roles = registry.KERNELS[name].inputs
+    context = shared_context(name, (*operands, out))
+    values = {
+        parameter: as_value(name, parameter, operand, context)
+        for parameter, operand in zip(roles, operands, strict=True)
+    }
+    shapes = shapes_of(values)
+    for parameter, role in roles.items():
+        if role == "scalar" and shapes[parameter]:
+            raise ValueError(
+                f"{name}: {parameter} must be a number or 0-d, not of shape {shapes[parameter]}"
+            )
+    shape = _result_shape(name, shapes, out)
+
+    deciding = [values[parameter] for parameter, role in roles.items() if role == "array"]
+    if not any(isinstance(value, Array) for value in deciding):
+        deciding = list(values.values())
+    signature = BUILT_IN.signature(name, common_type(context, deciding, BUILT_IN.has(name, INT64)))
+    given: list[Value] = []
+    for parameter, value in values.items():
+        element = signature.element(parameter)
+        if roles[parameter] == "condition":
+            value = _truth(value, element)
+        given.append(as_type(name, parameter, value, element))
+
+    def add_launches(planner: Planner, sources: list[Source], target: Region) -> None:
+        add_cellwise(planner, signature, shape, dict(zip(roles, sources, strict=True)), target)
+
+    order = result_order(shape, (value._form for value in given if isinstance(value, Array)))
+    result = dense_form(context, signature.precision, shape, order)
+    # `apply` may find this plan only where the operands' own kinds decide all of it.
+    decided = kinds(given) == kinds(operands) and shape == broadcast_shape(name, shapes)
+    key = (name,) if decided else (name, "converted", result)
+    return compute(key, given, result, out, add_launches, in_place=True)
+
+
+def _result_shape(name: str, shapes: dict[str, Shape], out: object) -> Shape:
+    """As in NumPy, the operands may also be stretched to the shape of `out`."""
+    shape = broadcast_shape(name, shapes)
+    if isinstance(out, Array) and stretches_to(shape, out.shape):
+        return out.shape
+    return shape
+
+
+def _truth(value: Value, element: ElementType) -> Value:
+    """A condition that is still true in the same cells once it is converted to `element`."""
+    if not isinstance(value, Array):
+        return CheckedInt(value != 0)
+    return value if value._form.element is element else apply("not_equal", (value, 0), None)
+
+
+functions.apply = apply
+for _name in functions.__all__:
+    operation(getattr(functions, _name))
+
+
+@operation
+def power(x: ArrayLike, y: ArrayLike, out: Array | None = None) -> Array:
+    """x to the power y. As in NumPy, the numbers 2 and 0.5 as y mean `square` and `sqrt`."""
+    shortcut = {2: "square", 0.5: "sqrt", None: None}.get(as_number(y))
+    return apply(shortcut, (x,), out) if shortcut else apply("power", (x, y), out)
+
+
+@operation
+def clip(
+    x: ArrayLike,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    out: Array | None = None,
+) -> Array:
+    """x, limited to [min, max]. None is no limit, and NaN in any of the three gives NaN."""
+    infinity = float("inf")
+    return apply(
+        "clip", (x, -infinity if min is None else min, infinity if max is None else max), out
+    )
+
+
+@operation
+def round(x: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
+    """x, rounded to a number of decimals, ties to even."""
+    decimals = integer("round", "decimals", decimals)
+    if decimals == 0:
+        return apply("round", (x,), out)
+    if abs(decimals) > _MOST_DECIMALS:
+        raise ValueError(f"round: decimals is {decimals}, past the limit of {_MOST_DECIMALS}")
+    x = as_array("round", "x", x, shared_context("round", (x, out)))
+    scales = (10.0**decimals, 1.0) if decimals > 0 else (1.0, 10.0**-decimals)
+    return apply("round_scaled", (x, *scales), out)

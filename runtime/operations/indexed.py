@@ -1,0 +1,178 @@
+"""Gathering rows, adding into rows, and counting, by an array of indices."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from ...generated.records import MAX_RANK
+from ..array import Array, ArrayLike
+from ..context import Context
+from ..dispatch import operation
+from ..dtypes import INT64
+from ..faults import out_of_range
+from ..forms import dense_form
+from ..plan import Planner
+from ..planning.copies import add_copy
+from ..planning.indexed import add_index_add, add_over_indices, add_take
+from ..planning.regions import Region, Uniform
+from ..shapes import as_axis, broadcast_strides, integer, stretches_to
+from .operands import arithmetic_type, as_array, as_type, as_value, shared_context
+from .results import compute, converted, copied, filled, overwrites
+from .shape import reshape, transpose
+from .transfer import host_array, upload
+
+_MOST_ROWS = 2**31 - 1
+
+
+def _as_indices(name: str, data: Any, context: Context, limit: int | None) -> Array:
+    """Indices as int64 on the device. Those that come from the host are checked there, at once."""
+    if isinstance(data, Array):
+        if data._form.element.floating:
+            raise TypeError(f"{name}: indices must be int32 or int64, not {data._form.element}")
+        if limit == 0 and data.size:
+            raise IndexError(f"{name}: no index is in range for an axis of size 0")
+        return converted(data, INT64)
+    host = host_array(name, "indices", data)
+    if host.dtype.kind not in "iu" and host.size:
+        raise TypeError(f"{name}: indices must be integers, not {host.dtype}")
+    if limit is not None and host.size:
+        for index in (int(host.min()), int(host.max())):
+            if not -limit <= index < limit:
+                raise IndexError(out_of_range(name, index, limit))
+    return upload(name, "indices", host, context, INT64)
+
+
+@operation
+def take(x: ArrayLike, indices: ArrayLike, axis: int | None = 0, out: Array | None = None) -> Array:
+    """The slices of x at the indices along an axis, or with None the cells of the flattened x.
+
+    A negative index counts from the end. One out of range raises IndexError: at once if the
+    indices are on the host, else at the next wait.
+    """
+    context = shared_context("take", (x, indices, out))
+    source = as_array("take", "x", x, context)
+    source = reshape(source, -1) if axis is None else source
+    along = as_axis("take", axis or 0, source.ndim)
+    before, limit, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
+    chosen = _as_indices("take", indices, context, limit)
+    shape = before + chosen.shape + after
+
+    def add_launches(planner: Planner, sources: list[Region], target: Region) -> None:
+        rows, picks = sources
+        strides = rows.strides[:along] + (0,) * chosen.ndim + rows.strides[along + 1 :]
+        picks = picks._replace(strides=(0,) * along + picks.strides + (0,) * len(after))
+        add_take(
+            planner,
+            shape,
+            rows._replace(strides=strides),
+            rows.strides[along],
+            picks,
+            limit,
+            target,
+        )
+
+    result = dense_form(context, source._form.element, shape)
+    return compute(("take", along), (source, chosen), result, out, add_launches)
+
+
+@operation
+def index_add(out: Array, indices: ArrayLike, x: ArrayLike, axis: int = 0) -> Array:
+    """Adds each slice of x to the slice of `out` at its index, and returns `out`.
+
+    This is the adjoint of `take`: x broadcasts to the shape of `take(out, indices, axis)`. Repeated
+    indices add up in a fixed order, so the result is the same on every run.
+    """
+    name = "index_add"
+    if not isinstance(out, Array):
+        raise TypeError(f"index_add: out must be an Array, not {type(out).__name__}")
+    context, element = shared_context(name, (out, indices, x)), out._form.element
+    along = as_axis(name, axis, out.ndim)
+    before, limit, after = out.shape[:along], out.shape[along], out.shape[along + 1 :]
+    chosen = _as_indices(name, indices, context, limit)
+    shape = before + chosen.shape + after
+    _check_limits(context, out, limit, chosen.size, prod(before + after))
+
+    value = as_value(name, "x", x, context, element if element.floating else None)
+    if not element.floating and (
+        value._form.element.floating if isinstance(value, Array) else isinstance(value, float)
+    ):
+        raise TypeError(f"index_add: out is {element}, which cannot hold a floating x")
+    value = as_type(name, "x", value, element)
+    rows = value if isinstance(value, Array) else filled(dense_form(context, element, ()), value)
+    if not stretches_to(rows.shape, shape):
+        raise ValueError(f"index_add: x of shape {rows.shape} does not fit shape {shape}")
+    if 0 in shape:
+        return out
+
+    rows, chosen = (
+        copied(one, one._form.element) if overwrites(out, (one,), False) else one
+        for one in (rows, chosen)
+    )
+    rows = rows._view(shape, broadcast_strides(rows.shape, rows._form.strides, len(shape)))
+    end = along + chosen.ndim
+    rows = transpose(rows, (*range(along, end), *range(along), *range(end, len(shape))))
+    rows, chosen = reshape(rows, (chosen.size, *before, *after)), reshape(chosen, -1)
+    target = transpose(out, (along, *range(along), *range(along + 1, out.ndim)))
+
+    def add_launches(planner: Planner, sources: list[Region], region: Region) -> None:
+        add_index_add(planner, region, target.shape, sources[0], chosen.size, sources[1])
+
+    compute((name,), (chosen, rows), target._form, target, add_launches)
+    return out
+
+
+def _check_limits(context: Context, out: Array, rows: int, indices: int, columns: int) -> None:
+    most = context.device.max_cells
+    for what, count, limit in (
+        ("axes of out", out.ndim, MAX_RANK),
+        ("slices of out", rows, _MOST_ROWS),
+        ("indices", indices, most),
+        ("cells in a slice", columns, most),
+    ):
+        if count > limit:
+            raise ValueError(f"index_add: {count} {what} are past the limit of {limit}")
+
+
+@operation
+def bincount(indices: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
+    """How often each index from 0 to the largest occurs, as int64, or the sum of its weights.
+
+    It waits for the device, since the largest index decides the result's shape.
+    """
+    name = "bincount"
+    context = shared_context(name, (indices, weights))
+    chosen = _as_indices(name, indices, context, None)
+    minlength = integer(name, "minlength", minlength)
+    if chosen.ndim != 1:
+        raise ValueError(f"bincount: indices must have one axis, not shape {chosen.shape}")
+    if minlength < 0:
+        raise ValueError(f"bincount: minlength is negative: {minlength}")
+    amounts = None if weights is None else as_array(name, "weights", weights, context)
+    if amounts is not None and amounts.shape != chosen.shape:
+        raise ValueError(f"bincount: weights has shape {amounts.shape}, but indices {chosen.shape}")
+
+    largest = int(_accumulate("find_largest", chosen, "largest", ())) if chosen.size else -1
+    if chosen.size and largest < 0:
+        raise ValueError(f"bincount: indices has the negative value {largest}")
+    bins = max(largest + 1, minlength)
+    if amounts is None:
+        return _accumulate("count_indices", chosen, "bins", (bins,), limit=bins)
+    totals = filled(dense_form(context, arithmetic_type(name, amounts, None), (bins,)), 0)
+    return index_add(totals, chosen, amounts)
+
+
+def _accumulate(
+    kernel: str, indices: Array, into: str, shape: tuple[int, ...], **arguments: int
+) -> Array:
+    """Runs a kernel over the indices that updates a new, zeroed int64 array."""
+
+    def add_launches(planner: Planner, sources: list[Region], target: Region) -> None:
+        add_copy(planner, shape, Uniform(0), target)
+        if indices.size:
+            add_over_indices(
+                planner, kernel, sources[0], indices.size, **{into: target.address}, **arguments
+            )
+
+    result = dense_form(indices.context, INT64, shape)
+    return compute((kernel, shape), (indices,), result, None, add_launches)

@@ -1,0 +1,96 @@
+"""Brings an operation's arguments into one context and one type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..array import Array
+from ..context import Context, current_context
+from ..dtypes import INT64, DTypeLike, ElementType, element_type, held_as, wider
+from .results import Value, converted
+from .transfer import upload, whole_number
+
+
+class CheckedInt(int):
+    """An int that fits its kernel's type. Plans for it are not found by a plain, unchecked one."""
+
+
+def shared_context(operation: str, arguments: Iterable[object]) -> Context:
+    contexts = {argument.context for argument in arguments if isinstance(argument, Array)}
+    if len(contexts) > 1:
+        raise ValueError(f"{operation}: the arrays belong to different contexts")
+    return contexts.pop() if contexts else current_context()
+
+
+def as_array(operation: str, name: str, argument: Any, context: Context | None = None) -> Array:
+    if isinstance(argument, Array):
+        return argument
+    return upload(operation, name, argument, context or current_context())
+
+
+def as_number(argument: Any) -> float | None:
+    """A plain int or float for any real scalar on the host, else None."""
+    if isinstance(argument, int | np.integer | np.bool_):
+        return int(argument)
+    if isinstance(argument, float | np.floating):
+        return float(argument)
+    if isinstance(argument, np.generic) and held_as(argument.dtype):
+        return float(argument.item())
+    return None
+
+
+def real(operation: str, name: str, argument: Any) -> float:
+    number = as_number(argument)
+    if number is None:
+        raise TypeError(f"{operation}: {name} must be a real number, not {type(argument).__name__}")
+    return number
+
+
+def as_value(
+    operation: str, name: str, argument: Any, context: Context, element: ElementType | None = None
+) -> Value:
+    """An array or a number. Host data is uploaded as `element`, if that is given."""
+    if isinstance(argument, Array):
+        return argument
+    number = as_number(argument)
+    return upload(operation, name, argument, context, element) if number is None else number
+
+
+def as_type(operation: str, name: str, value: Value, element: ElementType) -> Value:
+    if isinstance(value, Array):
+        return converted(value, element)
+    return value if element.floating else CheckedInt(whole_number(operation, name, value, element))
+
+
+def common_type(context: Context, values: Iterable[Value], integers_stay: bool) -> ElementType:
+    """The rules of docs/arrays.md: numbers and 0-d arrays yield to the other floating arrays."""
+    values = list(values)
+    forms = [value._form for value in values if isinstance(value, Array)]
+    floating = [form for form in forms if form.element.floating]
+    if floating:
+        deciding = [form for form in floating if form.shape] or floating
+        return reduce(wider, (form.element for form in deciding))
+    if integers_stay and not any(isinstance(value, float) for value in values):
+        return reduce(wider, [form.element for form in forms] or [INT64])
+    return context.default_float
+
+
+def shapes_of(values: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape if isinstance(value, Array) else () for name, value in values.items()}
+
+
+def floating_type(operation: str, dtype: DTypeLike | None, default: ElementType) -> ElementType:
+    element = default if dtype is None else element_type(operation, dtype)
+    if not element.floating:
+        raise TypeError(f"{operation}: dtype must be a floating type, not {element}")
+    return element
+
+
+def arithmetic_type(operation: str, x: Array, dtype: DTypeLike | None) -> ElementType:
+    """The type in which a reduction or scan of `x` runs."""
+    own = x._form.element
+    return floating_type(operation, dtype, own if own.floating else x.context.default_float)

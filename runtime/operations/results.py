@@ -1,0 +1,130 @@
+"""Running an operation into a new array or into `out`, and the copy that backs both up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+from ...generated.records import MAX_RANK
+from ..array import Array, may_overlap, same_cells
+from ..context import Context
+from ..dtypes import ElementType
+from ..forms import Form, dense_form
+from ..launch import Address
+from ..plan import Planner, cached_plan
+from ..planning.copies import add_copy
+from ..planning.regions import Region, Source, Uniform
+from ..shapes import Shape, memory_order
+
+Value: TypeAlias = Array | float
+# Adds launches to a planner, given a source for each value and the result's region.
+AddLaunches: TypeAlias = Callable[[Planner, list[Any], Region], None]
+
+
+def kinds(values: Sequence[Value]) -> tuple[Hashable, ...]:
+    """What a plan depends on, of each value."""
+    return tuple([value._form if isinstance(value, Array) else type(value) for value in values])
+
+
+def compute(
+    key: tuple[Hashable, ...],
+    values: Sequence[Value],
+    result: Form,
+    out: Array | None,
+    add_launches: AddLaunches,
+    *,
+    in_place: bool = False,
+) -> Array:
+    """Runs the plan for `key`, which starts with the operation's name.
+
+    The plan is cached under the key followed by the kinds of the values and of `out`. `in_place`
+    says that the kernels may write each cell over the same cell of an input.
+    """
+    if out is not None:
+        check_out(str(key[0]), out, result.context, result.shape, result.element)
+        direct = out._form.element is result.element and out.ndim <= MAX_RANK
+        if not direct or overwrites(out, values, in_place):
+            copy_into(out, compute(key, values, result, None, add_launches))
+            return out
+    return _run(key, values, result, out, add_launches)
+
+
+def _run(
+    key: tuple[Hashable, ...],
+    values: Sequence[Value],
+    result: Form,
+    out: Array | None,
+    add_launches: AddLaunches,
+) -> Array:
+    def build(planner: Planner) -> Address:
+        sources: list[Source] = [
+            Region.of(planner.given_array(value._form), value._form)
+            if isinstance(value, Array)
+            else Uniform(planner.given_number())
+            for value in values
+        ]
+        form = result if out is None else out._form
+        address = planner.new_array(form) if out is None else planner.given_array(form)
+        if form.size:
+            add_launches(planner, sources, Region.of(address, form))
+        return address
+
+    given = values if out is None else (*values, out)
+    return cached_plan(result.context, key + kinds(given), build)(*given)
+
+
+def overwrites(out: Array, values: Sequence[Value], in_place: bool) -> bool:
+    """Whether writing `out` could change a cell of the values before it is read."""
+    return any(
+        isinstance(value, Array)
+        and may_overlap(value, out)
+        and not (in_place and same_cells(value, out))
+        for value in values
+    )
+
+
+def check_out(
+    operation: str, out: object, context: Context, shape: Shape, element: ElementType
+) -> None:
+    if not isinstance(out, Array):
+        raise TypeError(f"{operation}: out must be an Array, not {type(out).__name__}")
+    if out.context is not context:
+        raise ValueError(f"{operation}: out belongs to another context than the operands")
+    if out.shape != shape:
+        raise ValueError(
+            f"{operation}: out has shape {out.shape}, but the result has shape {shape}"
+        )
+    if element.floating and not out._form.element.floating:
+        raise TypeError(
+            f"{operation}: out is {out._form.element}, which cannot hold a {element} result"
+        )
+
+
+def _copy(value: Value, result: Form, out: Array | None) -> Array:
+    def add_launches(planner: Planner, sources: list[Source], target: Region) -> None:
+        add_copy(planner, result.shape, sources[0], target)
+
+    return _run(("copy", result), (value,), result, out, add_launches)
+
+
+def copy_into(out: Array, value: Value) -> None:
+    """Broadcasts and converts, as `out[...] = value` does. The value must fit."""
+    if isinstance(value, Array) and may_overlap(value, out):
+        if same_cells(value, out):
+            return
+        value = copied(value, value._form.element)
+    _copy(value, out._form, out)
+
+
+def copied(x: Array, element: ElementType, order: Sequence[int] | None = None) -> Array:
+    """A new array with its axes in `order`, by default that of `x`."""
+    order = memory_order(x._form.strides) if order is None else order
+    return _copy(x, dense_form(x.context, element, x.shape, order), None)
+
+
+def converted(x: Array, element: ElementType) -> Array:
+    return x if x._form.element is element else copied(x, element)
+
+
+def filled(form: Form, value: Value) -> Array:
+    return _copy(value, form, None)

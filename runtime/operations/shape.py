@@ -1,0 +1,149 @@
+"""Views and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from ..array import Array, ArrayLike, allocate
+from ..context import current_context
+from ..dispatch import operation
+from ..dtypes import DTypeLike, element_type
+from ..forms import dense_form
+from ..shapes import (
+    Shape,
+    ShapeLike,
+    as_axes,
+    as_axis,
+    dense_strides,
+    integers,
+    memory_order,
+    merged,
+    pick,
+)
+from .operands import as_array, common_type, shared_context
+from .results import check_out, copied, copy_into, overwrites
+from .transfer import upload
+
+
+def _axis_order(operation: str, x: Array, order: str) -> Sequence[int]:
+    orders = {"C": range(x.ndim), "F": range(x.ndim)[::-1], "K": memory_order(x._form.strides)}
+    if order not in orders:
+        raise ValueError(f'{operation}: order must be "C", "F" or "K", not {order!r}')
+    return orders[order]
+
+
+@operation
+def copy(x: ArrayLike, order: str = "C", out: Array | None = None) -> Array:
+    """A new array in C order, in F order, or with "K" in the order of x."""
+    x = as_array("copy", "x", x, shared_context("copy", (x, out)))
+    if out is None:
+        return copied(x, x._form.element, _axis_order("copy", x, order))
+    check_out("copy", out, x.context, x.shape, x._form.element)
+    copy_into(out, x)
+    return out
+
+
+@operation
+def ascontiguousarray(x: ArrayLike) -> Array:
+    """The array in C order, copied only if it is not already."""
+    x = as_array("ascontiguousarray", "x", x)
+    return x if x._form.is_contiguous else copy(x)
+
+
+@operation
+def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Array:
+    """The array in another type, rounded to nearest; to an integer type, towards zero."""
+    element = element_type("astype", dtype)
+    if not isinstance(x, Array):
+        return upload("astype", "x", x, current_context(), element)
+    return x if not copy and x._form.element is element else copied(x, element)
+
+
+@operation
+def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    """A view with the axes in the given order, by default reversed."""
+    x = as_array("transpose", "x", x)
+    order = range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"transpose: axes {axes} do not name each axis of shape {x.shape}")
+    return x._view(pick(x.shape, order), pick(x._form.strides, order))
+
+
+@operation
+def reshape(x: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
+    """The cells, read and placed in C or F order. A view if strides allow, else a copy."""
+    x = as_array("reshape", "x", x)
+    wanted = _resolved(x, integers("reshape", "shape", shape))
+    if order == "F":
+        return transpose(reshape(transpose(x), wanted[::-1]))
+    if order != "C":
+        raise ValueError(f'reshape: order must be "C" or "F", not {order!r}')
+    strides = _strides_as(x, wanted)
+    return reshape(copy(x), wanted) if strides is None else x._view(wanted, strides)
+
+
+def _resolved(x: Array, shape: Shape) -> Shape:
+    known = prod(size for size in shape if size != -1)
+    full = shape
+    if shape.count(-1) == 1 and known > 0:
+        full = tuple(x.size // known if size == -1 else size for size in shape)
+    if prod(full) != x.size or any(size < 0 for size in full):
+        raise ValueError(f"reshape: x of shape {x.shape} does not fit shape {shape}")
+    return full
+
+
+def _strides_as(x: Array, shape: Shape) -> Shape | None:
+    """Strides under which x has the shape, if each new axis lies within one stretch of memory."""
+    if x._form.is_contiguous:
+        return dense_strides(shape)
+    stretches = iter(merged(x.shape, x._form.strides))
+    left, stride, strides = 1, 1, []
+    for size in reversed(shape):
+        if left == 1 and size > 1:
+            left, stride = next(stretches)
+        if left % size:
+            return None
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return tuple(reversed(strides))
+
+
+@operation
+def concatenate(
+    arrays: Sequence[ArrayLike], axis: int | None = 0, out: Array | None = None
+) -> Array:
+    """The arrays joined along an axis, or with None flattened and joined."""
+    name, arrays = "concatenate", list(arrays)
+    if not arrays:
+        raise ValueError("concatenate: arrays is empty")
+    context = shared_context(name, (*arrays, out))
+    parts = [as_array(name, f"arrays[{i}]", part, context) for i, part in enumerate(arrays)]
+    if axis is None:
+        parts = [reshape(part, -1) for part in parts]
+    first = parts[0].shape
+    along = as_axis(name, axis or 0, len(first))
+    for i, part in enumerate(parts):
+        if part.ndim != len(first) or _without(part.shape, along) != _without(first, along):
+            raise ValueError(
+                f"concatenate: arrays[{i}] of shape {part.shape} does not match arrays[0] of shape "
+                f"{first} outside axis {along}"
+            )
+    shape = (*first[:along], sum(part.shape[along] for part in parts), *first[along + 1 :])
+    element = common_type(context, parts, integers_stay=True)
+    if out is not None:
+        check_out(name, out, context, shape, element)
+    direct = out is not None and not overwrites(out, parts, in_place=False)
+    target = out if out is not None and direct else allocate(dense_form(context, element, shape))
+    strides, start = target._form.strides, 0
+    for part in parts:
+        copy_into(target._view(part.shape, strides, start * strides[along]), part)
+        start += part.shape[along]
+    if out is None:
+        return target
+    copy_into(out, target)
+    return out
+
+
+def _without(shape: Shape, axis: int) -> Shape:
+    return shape[:axis] + shape[axis + 1 :]

@@ -1,0 +1,1 @@
+"""Chooses kernels and launch shapes from forms alone. Nothing here touches an array's data."""

@@ -1,0 +1,92 @@
+"""Launches that copy, convert or fill."""
+
+from __future__ import annotations
+
+from math import isqrt, prod
+
+from ...generated.records import THREADS
+from ..launch import Address
+from ..loader import BUILT_IN
+from ..plan import Planner
+from ..shapes import Shape, dense_strides, memory_order, pick
+from .boxes import Lines, even_part, partition
+from .cellwise import add_cellwise
+from .regions import Region, Source, Uniform, cut, fits_index_map
+
+# Below this, the rows and columns of a plane share cache lines and a plain gather is as fast.
+_LEAST_TRANSPOSED_PLANE = 1024
+
+
+def add_copy(planner: Planner, shape: Shape, source: Source, out: Region) -> None:
+    kernel = "copy"
+    if isinstance(source, Region):
+        if source.element is not out.element:
+            kernel = f"from_{source.element.name}"
+        elif _add_transposition(planner, shape, source.broadcast(len(shape)), out):
+            return
+    add_cellwise(planner, BUILT_IN.signature(kernel, out.element), shape, {"x": source}, out)
+
+
+def add_fill(planner: Planner, scratch: Address, cells: int, value: int) -> None:
+    assert scratch.element is not None
+    add_copy(planner, (cells,), Uniform(value), Region(scratch, scratch.element, (1,), 0))
+
+
+def mappable(planner: Planner, shape: Shape, order: Shape, source: Source) -> Source:
+    """The source, or a copy of it if in that order it has more axes than an index map holds."""
+    if isinstance(source, Uniform) or fits_index_map(
+        pick(shape, order), pick(source.strides, order)
+    ):
+        return source
+    scratch = planner.scratch(source.element, prod(shape))
+    copy = Region(scratch, source.element, dense_strides(shape, order), 0)
+    add_copy(planner, shape, source, copy)
+    return copy
+
+
+def _fastest_run(shape: Shape, strides: Shape, axes: list[int]) -> list[int]:
+    """The fastest of `axes`, with those before it that continue it in memory."""
+    order = list(memory_order(strides, axes))
+    run = [order.pop()]
+    while order and strides[order[-1]] == strides[run[0]] * shape[run[0]]:
+        run.insert(0, order.pop())
+    return run
+
+
+def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -> bool:
+    """Plans a copy through shared memory if the two sides are fastest along different axes."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if 0 in shape or len(axes) < 2 or not all(pick(x.strides, axes)):
+        return False
+    x_fastest, out_fastest = memory_order(x.strides, axes)[-1], memory_order(out.strides, axes)[-1]
+    if x_fastest == out_fastest:
+        return False
+    columns = _fastest_run(shape, x.strides, [axis for axis in axes if axis != out_fastest])
+    rows = _fastest_run(shape, out.strides, [axis for axis in axes if axis not in columns])
+    if prod(pick(shape, rows + columns)) < _LEAST_TRANSPOSED_PLANE:
+        return False
+
+    layers = [axis for axis in memory_order(out.strides, axes) if axis not in rows + columns]
+    order = layers + rows + columns
+    first_row, first_column = len(layers), len(layers) + len(rows)
+    turned = [*range(first_row), *range(first_column, len(order)), *range(first_row, first_column)]
+    x, out = x.picked(order), out.picked(order)
+    signature = BUILT_IN.signature("copy_transposed", out.element)
+    lanes = signature.lanes
+    capacity = THREADS * lanes * signature.packets
+    # Strides of 1 in every axis let none merge, so each piece fits an index map in either order.
+    unmergeable = x._replace(strides=(1,) * len(order))
+    for piece in cut(pick(shape, order), planner.context.device.max_cells, [unmergeable]):
+        lines = Lines.of(piece, first_row, first_column)
+        side = 1 << isqrt(capacity).bit_length() - 1
+        width = even_part(lines.inner, max(side, capacity // lines.length), lanes)
+        height = even_part(lines.length, capacity // width, lanes)
+        boxes = partition(lines, 1, height, width)
+        planner.launch(
+            signature,
+            lines.blocks(boxes),
+            partition=boxes,
+            x=x.operand(piece, lanes),
+            out=out.picked(turned).operand(piece.picked(turned), lanes),
+        )
+    return True

@@ -1,0 +1,127 @@
+"""Operands as planners see them, and their cutting into pieces that one launch can index."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from ...generated import records
+from ...generated.records import MAX_RANK, PACKET_BYTES, IndexMap, Step
+from ..dtypes import ElementType
+from ..forms import Form
+from ..launch import Address, Number, Operand
+from ..shapes import Shape, broadcast_strides, merged, pick
+
+
+class Piece(NamedTuple):
+    """A box within a shape."""
+
+    start: Shape
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def then(self, inner: Piece) -> Piece:
+        return Piece(self.start + inner.start, self.shape + inner.shape)
+
+    def picked(self, axes: Sequence[int]) -> Piece:
+        return Piece(pick(self.start, axes), pick(self.shape, axes))
+
+
+class Region(NamedTuple):
+    """An array laid over an operation's axes: stride 0 along those that it is repeated on."""
+
+    address: Address
+    element: ElementType
+    strides: Shape
+    misalignment: int
+
+    @classmethod
+    def of(cls, address: Address, form: Form) -> Region:
+        strides = broadcast_strides(form.shape, form.strides, len(form.shape))
+        return cls(address, form.element, strides, form.misalignment)
+
+    def broadcast(self, rank: int) -> Region:
+        return self._replace(strides=(0,) * (rank - len(self.strides)) + self.strides)
+
+    def picked(self, axes: Sequence[int]) -> Region:
+        return self._replace(strides=pick(self.strides, axes))
+
+    def operand(self, piece: Piece, lanes: int = 1) -> Operand:
+        """The piece, indexed in C order by a kernel whose packets have `lanes` cells."""
+        size = self.element.size
+        offset = size * sum(map(int.__mul__, piece.start, self.strides))
+        (length, stride), *outer = merged(piece.shape, self.strides) or [(1, 0)]
+        unbroken = not outer or length % lanes == 0
+        aligned = (self.misalignment + offset) % min(lanes * size, PACKET_BYTES) == 0
+        if unbroken and stride == 0:
+            access = records.ACCESS_REPEAT
+        elif unbroken and stride == 1 and aligned and not any(step % lanes for _, step in outer):
+            access = records.ACCESS_PACKETS
+        else:
+            access = records.ACCESS_CELLS
+
+        steps, cells, passed = [], length, length * stride
+        for outer_length, outer_stride in outer:
+            bits = (cells - 1).bit_length()
+            steps.append(
+                Step(-(-(1 << 31 + bits) // cells), bits - 1, (outer_stride - passed) * size)
+            )
+            cells, passed = cells * outer_length, outer_length * outer_stride
+        address = self.address._replace(offset=self.address.offset + offset)
+        return Operand(address, IndexMap(stride * size, access, len(steps), tuple(steps)))
+
+
+class Uniform(NamedTuple):
+    """A number that stands for every cell."""
+
+    value: Number | float
+
+    def broadcast(self, rank: int) -> Uniform:
+        return self
+
+    def picked(self, axes: Sequence[int]) -> Uniform:
+        return self
+
+    def operand(self, piece: Piece, lanes: int = 1) -> Operand:
+        return Operand(self.value)
+
+
+Source = Region | Uniform
+
+
+def arrays_among(sources: Iterable[Source]) -> list[Region]:
+    return [source for source in sources if isinstance(source, Region)]
+
+
+def whole(shape: Shape) -> Piece:
+    return Piece((0,) * len(shape), shape)
+
+
+def fits_index_map(shape: Shape, strides: Shape) -> bool:
+    return len(shape) <= MAX_RANK or len(merged(shape, strides)) <= MAX_RANK
+
+
+def cut(shape: Shape, most_cells: int, regions: Sequence[Region] = ()) -> Iterator[Piece]:
+    """Pieces in C order with at most `most_cells` each, and few enough axes for the regions."""
+
+    def fits(axis: int) -> bool:
+        tail = shape[axis:]
+        return prod(tail) <= most_cells and all(
+            fits_index_map(tail, region.strides[axis:]) for region in regions
+        )
+
+    kept = next(axis for axis in range(len(shape) + 1) if fits(axis))
+    if kept == 0:
+        yield whole(shape)
+        return
+    axis, tail = kept - 1, whole(shape[kept:])
+    mappable = all(fits_index_map(shape[axis:], region.strides[axis:]) for region in regions)
+    step = most_cells // tail.size if mappable else 1
+    for lead in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            yield Piece((*lead, start), (1,) * axis + (min(step, shape[axis] - start),)).then(tail)

@@ -1,0 +1,114 @@
+"""Counter-based random numbers, whose state lives on the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..generated import functions
+from .array import Array
+from .context import current_context
+from .dispatch import operation
+from .dtypes import DTypeLike, ElementType, element_type
+from .forms import dense_form
+from .operations.operands import floating_type, real
+from .operations.sequences import sequence
+from .operations.transfer import upload, whole_number
+from .shapes import ShapeLike, as_shape, integer
+
+__all__ = ["Generator", "default_rng"]
+
+
+class Generator:
+    """A stream of random arrays in the context that was current when it was made.
+
+    A cell's value depends on the seed, on how many arrays were drawn before, and on the cell's
+    position in C order. It does not depend on the device. The stream is not NumPy's.
+    """
+
+    def __init__(self, seed: int | Sequence[int] | None = None) -> None:
+        (key,) = np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)
+        self._context = current_context()
+        self._state = upload("default_rng", "seed", np.array([key, 0]), self._context)
+        self._draws = self._state[1]
+        self._one = upload("default_rng", "seed", np.array(1), self._context)
+
+    @operation
+    def uniform(
+        self,
+        low: float = 0.0,
+        high: float = 1.0,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Array:
+        """Values spread evenly over [low, high). Rounding never gives `high`."""
+        low, high = real("uniform", "low", low), real("uniform", "high", high)
+        element = floating_type("uniform", dtype, self._context.default_float)
+        if not 0 <= high - low <= float(np.finfo(element.compute.numpy).max):
+            raise ValueError(
+                f"uniform: low {low} and high {high} are not a range that {element} can span"
+            )
+        top = _below(high, element) if low < high else high
+        return self._draw("uniform", element, size, low=low, width=high - low, top=top)
+
+    @operation
+    def normal(
+        self,
+        loc: float = 0.0,
+        scale: float = 1.0,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Array:
+        """Values from the normal distribution with mean `loc` and standard deviation `scale`."""
+        loc, scale = real("normal", "loc", loc), real("normal", "scale", scale)
+        if scale < 0:
+            raise ValueError(f"normal: scale is negative: {scale}")
+        element = floating_type("normal", dtype, self._context.default_float)
+        return self._draw("normal", element, size, loc=loc, scale=scale)
+
+    @operation
+    def integers(
+        self,
+        low: int,
+        high: int | None = None,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike = "int64",
+        endpoint: bool = False,
+    ) -> Array:
+        """Integers from [low, high), or from [0, low). `endpoint` includes the upper bound."""
+        name, element = "integers", element_type("integers", dtype)
+        if element.floating:
+            raise TypeError(f"integers: dtype must be int32 or int64, not {element}")
+        low, high = (0, low) if high is None else (low, high)
+        low, last = integer(name, "low", low), integer(name, "high", high) - (not endpoint)
+        if last < low:
+            raise ValueError(f"integers: there is none between low {low} and high {high}")
+        low, last = (
+            whole_number(name, "low", low, element),
+            whole_number(name, "high", last, element),
+        )
+        return self._draw(name, element, size, low=low, last=last)
+
+    def _draw(
+        self, kernel: str, element: ElementType, size: ShapeLike | None, **numbers: float
+    ) -> Array:
+        form = dense_form(self._context, element, () if size is None else as_shape(kernel, size))
+        with self._context.lock:
+            result = sequence(kernel, form, state=self._state, **numbers)
+            functions.add(self._draws, self._one, self._draws)
+        return result
+
+
+def _below(bound: float, element: ElementType) -> float:
+    """The largest value of the type that is less than the bound."""
+    scalar = element.numpy.type
+    with np.errstate(over="ignore"):
+        nearest = scalar(bound)
+    return float(nearest if float(nearest) < bound else np.nextafter(nearest, scalar(-math.inf)))
+
+
+def default_rng(seed: int | Sequence[int] | None = None) -> Generator:
+    """A generator in the current context. With no seed, the system provides one."""
+    return Generator(seed)

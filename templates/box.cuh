@@ -1,0 +1,51 @@
+// The part of a Partition that one block works on.
+#pragma once
+
+#include "operand.cuh"
+
+struct Box {
+  u32 band;   // the box's place along the lines
+  u32 sheet;  // the same for all boxes that hold the same lines
+  u32 outer, row, column;
+  u32 depth, height, width;
+  u32 first;       // the flat index of the first cell
+  u32 first_line;  // the box's lines are numbered consecutively from here
+  u32 gap;
+
+  // Blocks run through strips, then bands, so a box's predecessor on its lines starts before it.
+  DEVICE explicit Box(const Partition& all) {
+    const u32 strip = blockIdx.x % all.strips, rest = blockIdx.x / all.strips;
+    const u32 layer = rest / all.bands;
+    band = rest % all.bands;
+    sheet = layer * all.strips + strip;
+    outer = layer * all.depth;
+    row = band * all.height;
+    column = strip * all.width;
+    depth = min(all.depth, all.outer - outer);
+    height = min(all.height, all.length - row);
+    width = min(all.width, all.inner - column);
+    first = (outer * all.length + row) * all.inner + column;
+    first_line = outer * all.inner + column;
+    gap = all.inner - width;
+  }
+
+  DEVICE u32 lines() const { return depth * width; }
+  DEVICE Window window() const { return {first, depth * height * width, width, gap}; }
+};
+
+// Merges `rows` rows of states in shared memory into the first, in a fixed order. It begins and
+// ends with a barrier.
+template <class State> DEVICE void fold_rows(State* states, u32 rows, u32 width) {
+  __syncthreads();
+  while (rows > 1) {
+    const u32 kept = (rows + 1) / 2;
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < (rows - kept) * width; i += THREADS) {
+      State state = states[i];
+      state.merge(states[i + kept * width]);
+      states[i] = state;
+    }
+    rows = kept;
+    __syncthreads();
+  }
+}

@@ -1,0 +1,179 @@
+// Operands in any layout, and the one way in which kernels read and write them.
+//
+// A launch numbers its cells with a flat index. A block takes a Window of them, a Walk deals the
+// window's slots out to the block's threads, and each operand's IndexMap says where a cell lies.
+#pragma once
+
+#include "global_memory.cuh"
+
+template <class T> struct Operand {
+  u64 source;  // the address of cell 0, or with ACCESS_NUMBER the bits of a double or an i64
+  IndexMap map;
+
+  DEVICE T number() const {
+    if constexpr (Element<T>::floating) {
+      return T(bit_cast<double>(source));
+    } else {
+      return T(i64(source));
+    }
+  }
+
+  template <int N> DEVICE void locate(const u32 (&indices)[N], u64 (&addresses)[N]) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) addresses[i] = source + u64(indices[i]) * map.stride;
+#pragma unroll 1
+    for (u32 axis = 0; axis < map.step_count; ++axis) {
+      const Step step = map.steps[axis];
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        addresses[i] += u64(__umulhi(indices[i], step.multiplier) >> step.shift) * step.jump;
+      }
+    }
+  }
+
+  DEVICE u64 locate(u32 index) const {
+    const u32 indices[1] = {index};
+    u64 addresses[1];
+    locate(indices, addresses);
+    return addresses[0];
+  }
+};
+
+// The value of an operand that is a number or a 0-d array.
+template <class T> DEVICE T scalar(const Operand<T>& x) {
+  return x.map.access == ACCESS_NUMBER ? x.number() : read_cell<T>(x.source);
+}
+
+template <class T, class Value> DEVICE void put(const Operand<T>& out, u32 index, Value value) {
+  write_cell(out.locate(index), T(value));
+}
+
+// `size` cells from index `first` on, in rows of `width` that are `gap` cells apart.
+struct Window {
+  u32 first, size, width, gap;
+  SmallDivisor rows;
+
+  DEVICE Window(u32 first, u32 size, u32 width = 1, u32 gap = 0)
+      : first(first), size(size), width(width), gap(gap), rows(width) {}
+
+  DEVICE u32 index(u32 slot) const { return first + slot + rows.into(slot) * gap; }
+
+  // Whether each run of LANES slots is a run of indices that starts at a multiple of LANES.
+  template <int LANES> DEVICE bool splits_into_packets() const {
+    return (first | size | (gap ? width | gap : 0)) % LANES == 0;
+  }
+};
+
+// A thread's share of a window. Its lanes are neighbours, for wide accesses, or THREADS apart, so
+// that narrow accesses still coalesce.
+template <int LANES, int PACKETS> struct Walk {
+  static constexpr int CELLS = LANES * PACKETS;
+  Window window;
+  u32 first_slot, packet_step, lane_step;
+  bool packed;  // every packet is whole and aligned in index space
+
+  DEVICE Walk(const Window& window, bool prefer_packets, u32 slots_done = 0)
+      : window(window), packet_step(THREADS * LANES) {
+    packed = prefer_packets && window.splits_into_packets<LANES>();
+    first_slot = slots_done + threadIdx.x * (packed ? LANES : 1);
+    lane_step = packed ? 1 : THREADS;
+  }
+
+  DEVICE u32 slot(int packet, int lane) const {
+    return first_slot + packet * packet_step + lane * lane_step;
+  }
+  DEVICE u32 slot(int cell) const { return slot(cell / LANES, cell % LANES); }
+
+  // Slots past the window's end repeat its last cells, so loads need no predicates.
+  template <class T> DEVICE void locate_packets(const Operand<T>& x, u64 (&addresses)[PACKETS]) const {
+    u32 indices[PACKETS];
+#pragma unroll
+    for (int p = 0; p < PACKETS; ++p) indices[p] = window.index(min(slot(p, 0), window.size - LANES));
+    x.locate(indices, addresses);
+  }
+
+  template <class T>
+  DEVICE void locate_lanes(const Operand<T>& x, int packet, u64 (&addresses)[LANES]) const {
+    u32 indices[LANES];
+#pragma unroll
+    for (int i = 0; i < LANES; ++i) indices[i] = window.index(min(slot(packet, i), window.size - 1));
+    x.locate(indices, addresses);
+  }
+};
+
+struct NoDetour {
+  DEVICE i64 operator()(int) const { return 0; }
+};
+
+// `detour(cell)` moves a cell's address by some bytes; a packet goes where its first cell does.
+template <class T, int LANES, int PACKETS, class Detour = NoDetour>
+DEVICE Fragment<T, LANES * PACKETS> load(const Operand<T>& x, const Walk<LANES, PACKETS>& walk,
+                                         Detour detour = {}) {
+  Fragment<T, LANES * PACKETS> cells;
+  if (x.map.access == ACCESS_NUMBER) {
+    const T value = x.number();
+#pragma unroll
+    for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, value);
+  } else if (walk.packed && x.map.access != ACCESS_CELLS) {
+    u64 addresses[PACKETS];
+    walk.locate_packets(x, addresses);
+    if (x.map.access == ACCESS_PACKETS) {
+#pragma unroll
+      for (int p = 0; p < PACKETS; ++p) {
+        cells.template read_packet<LANES>(p, addresses[p] + detour(p * LANES));
+      }
+    } else {
+      T values[PACKETS];
+#pragma unroll
+      for (int p = 0; p < PACKETS; ++p) values[p] = read_cell<T>(addresses[p] + detour(p * LANES));
+#pragma unroll
+      for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, values[i / LANES]);
+    }
+  } else {
+    T values[LANES * PACKETS];
+#pragma unroll
+    for (int p = 0; p < PACKETS; ++p) {
+      u64 addresses[LANES];
+      walk.locate_lanes(x, p, addresses);
+#pragma unroll
+      for (int i = 0; i < LANES; ++i) {
+        values[p * LANES + i] = read_cell<T>(addresses[i] + detour(p * LANES + i));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, values[i]);
+  }
+  return cells;
+}
+
+template <class T, int LANES, int PACKETS>
+DEVICE void store(const Operand<T>& out, const Walk<LANES, PACKETS>& walk,
+                  const Fragment<T, LANES * PACKETS>& cells) {
+  if (walk.packed && out.map.access == ACCESS_PACKETS) {
+    u64 addresses[PACKETS];
+    walk.locate_packets(out, addresses);
+#pragma unroll
+    for (int p = 0; p < PACKETS; ++p) {
+      if (walk.slot(p, 0) < walk.window.size) cells.template write_packet<LANES>(p, addresses[p]);
+    }
+  } else {
+#pragma unroll
+    for (int p = 0; p < PACKETS; ++p) {
+      u64 addresses[LANES];
+      walk.locate_lanes(out, p, addresses);
+#pragma unroll
+      for (int i = 0; i < LANES; ++i) {
+        if (walk.slot(p, i) < walk.window.size) write_cell(addresses[i], cells.stored(p * LANES + i));
+      }
+    }
+  }
+}
+
+// Stores `value(cell)`, rounded to the output's type, for each of the thread's cells.
+template <class T, int LANES, int PACKETS, class Value>
+DEVICE void store_each(const Operand<T>& out, const Walk<LANES, PACKETS>& walk, Value value) {
+  Fragment<T, LANES * PACKETS> cells;
+#pragma unroll
+  for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, T(value(i)));
+  store(out, walk, cells);
+}

@@ -1,0 +1,44 @@
+// What every kernel needs. Under the simulator, simulator.h stands in for CUDA's own names.
+#pragma once
+
+#ifndef PRECAST_SIMULATOR
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+#include "types.cuh"
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define DEVICE __device__ __forceinline__
+// A struct parameter that stays in constant memory when its address is taken.
+#define CONSTANT const __grid_constant__
+
+// From sm_90 on, the runtime lets a kernel be scheduled while the one before it still runs, which
+// hides the gap between launches. So this comes first in every kernel, before any memory access.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class To, class From> DEVICE To bit_cast(const From& value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
+template <int BYTES> struct Unsigned;
+template <> struct Unsigned<2> { using Type = unsigned short; };
+template <> struct Unsigned<4> { using Type = u32; };
+template <> struct Unsigned<8> { using Type = u64; };
+template <class T> using Bits = typename Unsigned<sizeof(T)>::Type;
+
+// Divides by a multiplication. Exact while dividend * divisor < 2^31.
+struct SmallDivisor {
+  u32 reciprocal;
+
+  DEVICE explicit SmallDivisor(u32 divisor) : reciprocal(0x7fffffffu / divisor + 1) {}
+  DEVICE u32 into(u32 dividend) const { return __umulhi(dividend * 2, reciprocal); }
+};

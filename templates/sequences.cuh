@@ -1,0 +1,80 @@
+// Kernels that fill a new, contiguous array with a function of each cell's position.
+#pragma once
+
+#include "global_memory.cuh"
+#include "philox.cuh"
+
+// `make(packet, cells)` sets the cells of the packet with that number.
+template <int LANES, class T, class Make> DEVICE void fill_packets(u64 total, T* out, Make make) {
+  const u64 stride = u64(gridDim.x) * THREADS;
+#pragma unroll 1
+  for (u64 packet = u64(blockIdx.x) * THREADS + threadIdx.x; packet * LANES < total; packet += stride) {
+    Fragment<T, LANES> cells;
+    make(packet, cells);
+    T* first = out + packet * LANES;
+    if ((packet + 1) * LANES <= total) {
+      cells.template write_packet<LANES>(0, u64(first));
+    } else {
+#pragma unroll
+      for (int i = 0; i < LANES; ++i) {
+        if (packet * LANES + i < total) first[i] = cells.stored(i);
+      }
+    }
+  }
+}
+
+// Integer arrays count in i64, and the others in double, rounded once as they are stored.
+template <int LANES, int, class T>
+DEVICE void arange(u64 total, double start, double step, i64 whole_start, i64 whole_step, T* out) {
+  fill_packets<LANES>(total, out, [&](u64 packet, Fragment<T, LANES>& cells) {
+#pragma unroll
+    for (int i = 0; i < LANES; ++i) {
+      if constexpr (Element<T>::floating) {
+        cells.set(i, T(start + __dmul_rn(double(packet * LANES) + i, step)));
+      } else {
+        cells.set(i, T(whole_start + (packet * LANES + i) * whole_step));
+      }
+    }
+  });
+}
+
+// `top` is the largest value of T below the upper bound, which rounding could otherwise reach.
+template <int LANES, int, class T>
+DEVICE void uniform(u64 total, const i64* state, double low, double width, double top, T* out) {
+  using C = Compute<T>;
+  const C offset = low, scale = width, ceiling = top;
+  fill_packets<LANES>(total, out, [&](u64 packet, Fragment<T, LANES>& cells) {
+    const RandomBlock random(state, packet);
+#pragma unroll
+    for (int i = 0; i < LANES; ++i) cells.set(i, T(fmin(fma(random.unit<C>(i), scale, offset), ceiling)));
+  });
+}
+
+// The Box-Muller transform.
+template <int LANES, int, class T>
+DEVICE void normal(u64 total, const i64* state, double loc, double scale, T* out) {
+  using C = Compute<T>;
+  const C centre = loc, spread = scale;
+  fill_packets<LANES>(total, out, [&](u64 packet, Fragment<T, LANES>& cells) {
+    const RandomBlock random(state, packet);
+#pragma unroll
+    for (int i = 0; i < LANES; i += 2) {
+      const C radius = spread * sqrt(-2 * log(1 - random.unit<C>(i)));
+      C sine, cosine;
+      sincospi(2 * random.unit<C>(i + 1), &sine, &cosine);
+      cells.set(i, T(fma(radius, cosine, centre)));
+      cells.set(i + 1, T(fma(radius, sine, centre)));
+    }
+  });
+}
+
+// Scales a 128-bit fraction by the number of choices, so no value is favoured by more than 2^-64.
+template <class T> DEVICE void integers(u64 total, const i64* state, i64 low, i64 last, T* out) {
+  const u64 choices = u64(last) - u64(low) + 1;
+  fill_packets<1>(total, out, [&](u64 packet, Fragment<T, 1>& cells) {
+    const RandomBlock random(state, packet);
+    const u64 high = random.wide(1), middle = high * choices;
+    const bool carry = middle + __umul64hi(random.wide(0), choices) < middle;
+    cells.set(0, T(u64(low) + (choices ? __umul64hi(high, choices) + carry : high)));
+  });
+}

@@ -1,0 +1,27 @@
+// A list that blocks share out in consecutive spans.
+#pragma once
+
+#include "operand.cuh"
+
+struct Span {
+  u32 first, end;
+
+  DEVICE explicit Span(const Spans& spans)
+      : first(blockIdx.x * spans.per_block), end(min(first + spans.per_block, spans.total)) {}
+};
+
+// Calls `visit(position, index)` for the calling thread's share of the block's span.
+template <class Visit>
+DEVICE void for_each_index(const Spans& spans, const Operand<i64>& indices, Visit visit) {
+  using Path = Walk<2, 4>;
+  const Span span(spans);
+#pragma unroll 1
+  for (u32 first = span.first; first < span.end; first += THREADS * Path::CELLS) {
+    const Path walk(Window(first, min(THREADS * Path::CELLS, span.end - first)), true);
+    const auto chosen = load(indices, walk);
+#pragma unroll
+    for (int i = 0; i < Path::CELLS; ++i) {
+      if (walk.slot(i) < walk.window.size) visit(first + walk.slot(i), chosen[i]);
+    }
+  }
+}

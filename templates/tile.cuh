@@ -1,0 +1,61 @@
+// A box held in shared memory. It arrives as one stream of wide loads whatever its shape, and
+// threads then work along its lines.
+#pragma once
+
+#include "box.cuh"
+
+template <class C> struct Tile {
+  static constexpr u32 BANK_BITS = sizeof(C) == 8 ? 4 : 5;
+  C* cells;
+  u32 swizzle;
+
+  DEVICE C& operator[](u32 slot) const { return cells[slot ^ (slot >> BANK_BITS & swizzle)]; }
+
+  template <int LANES, int PACKETS, class Value>
+  DEVICE void fill(const Walk<LANES, PACKETS>& walk, const Value& value) const {
+#pragma unroll
+    for (int i = 0; i < LANES * PACKETS; ++i) (*this)[walk.slot(i)] = value(i);
+  }
+};
+
+// Calls `visit(walk)` as often as the block needs to cover the box.
+template <int LANES, int PACKETS, class Visit>
+DEVICE void walk_box(const Box& box, bool prefer_packets, Visit visit) {
+  const Window window = box.window();
+#pragma unroll 1
+  for (u32 done = 0; done < window.size; done += THREADS * LANES * PACKETS) {
+    visit(Walk<LANES, PACKETS>(window, prefer_packets, done));
+  }
+}
+
+// One worker's consecutive rows of one line. The next row is `box.width` slots on.
+struct Run {
+  u32 line, part, row, rows, slot;
+  bool live;
+};
+
+// Workers are numbered by layer, then part of the line, then column.
+struct Workers {
+  const Box& box;
+  const Runs& runs;
+  SmallDivisor by_width, by_part;
+
+  DEVICE Workers(const Box& box, const Runs& runs)
+      : box(box), runs(runs), by_width(box.width), by_part(runs.per_line) {}
+
+  // More than THREADS only where each line has one worker.
+  DEVICE u32 size() const { return box.lines() * runs.per_line; }
+
+  DEVICE Run operator[](u32 worker) const {
+    const u32 rest = by_width.into(worker), column = worker - rest * box.width;
+    const u32 layer = by_part.into(rest), part = rest - layer * runs.per_line;
+    const u32 row = min(part * runs.rows, box.height);
+    const bool live = layer < box.depth;
+    return {layer * box.width + column,
+            part,
+            row,
+            live ? min(runs.rows, box.height - row) : 0,
+            (layer * box.height + row) * box.width + column,
+            live};
+  }
+};

@@ -1,0 +1,134 @@
+"""Generic tests that every record feeds, on each device and in each precision."""
+
+import inspect
+import warnings
+import zlib
+
+import numpy as np
+import pytest
+
+from precast import runtime as rt
+from precast.generated import registry
+from precast.runtime.dispatch import OPERATIONS
+from tests.records import RECORDS
+from tests.support import LAYOUTS, PRECISIONS, assert_matches, place, rounded
+
+COUNTING = ("argmin", "argmax", "count_nonzero")
+# Their results are not a function of their arguments alone, or not in the arguments' precision.
+TESTED_ELSEWHERE = {"asarray", "to_numpy", "astype", "empty", "uniform", "normal", "integers"}
+
+every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+
+
+def is_float_array(value):
+    return isinstance(value, np.ndarray) and value.dtype == np.float64
+
+
+def samples_of(record):
+    return record.samples(np.random.default_rng(zlib.crc32(record.name.encode())))
+
+
+def on_device(call, dtype, layouts=("plain",)):
+    """The arguments as device arrays, which take the layouts in turn."""
+    turns = iter(layouts * 9)
+
+    def move(value):
+        if not isinstance(value, np.ndarray) or value.dtype.kind == "c":
+            return value
+        return place(rounded(value, dtype) if is_float_array(value) else value, next(turns))
+
+    return call.map(move)
+
+
+def check(record, call, dtype, layouts=("plain",), function=None, **options):
+    def held(value):
+        if isinstance(value, float):
+            return float(rounded(value, dtype))
+        return rounded(value, dtype).astype(np.float64) if is_float_array(value) else value
+
+    call = call.map(held)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        expected = call.to(record.reference)
+        scale = record.scale and call.to(record.scale)
+    moved = on_device(call, dtype, layouts)
+    if record.creates and function is None:
+        options["dtype"] = dtype
+    result = moved.to(function or record.function, **options)
+    if record.name == "setitem":
+        result = moved.arguments[0]
+    result_type = np.dtype(np.int64) if record.name in COUNTING else dtype
+    assert_matches(result, expected, result_type, record.ulps, scale, record.zero_signs)
+    return result
+
+
+def test_every_operation_is_registered_on_both_sides_and_has_a_record():
+    assert set(OPERATIONS) == set(registry.OPERATIONS) == set(RECORDS) | TESTED_ELSEWHERE
+
+
+@every_record
+def test_samples(context, record, dtype):
+    for call in samples_of(record):
+        check(record, call, dtype)
+
+
+@every_record
+def test_edge_cases(context, record, dtype):
+    for call in record.edges(dtype):
+        check(record, call, dtype)
+
+
+@every_record
+def test_layouts(context, record, dtype):
+    for turn, call in enumerate(samples_of(record)):
+        for first in (turn % 2 + 1, turn % 2 + 3):
+            check(record, call, dtype, LAYOUTS[first:] + LAYOUTS[:first])
+
+
+@every_record
+def test_small_launch_limit(context, record, dtype):
+    """A low limit sends small inputs down the paths of those past 2^30 cells."""
+    context.device.max_cells = 5003
+    for call in samples_of(record):
+        check(record, call, dtype)
+
+
+@pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if record.takes_out])
+def test_out(context, name, dtype):
+    record = RECORDS[name]
+    for turn, call in enumerate(samples_of(record)[:8]):
+        first = check(record, call, dtype)
+        out = place(np.full(first.shape, 77, first.dtype), LAYOUTS[turn % len(LAYOUTS)])
+        assert check(record, call, dtype, out=out) is out
+
+    out = rt.full((2, 3, 2, 3, 5), 77, first.dtype)[..., :0]
+    with pytest.raises(ValueError, match=f"{name}.*out"):
+        on_device(samples_of(record)[1], dtype).to(record.function, out=out)
+
+
+@every_record
+def test_errors(context, record):
+    assert record.errors
+    for call, exception, words in record.errors:
+        with pytest.raises(exception, match=f"{record.name}.*{words}"):
+            on_device(call, PRECISIONS["f"]).to(record.function)
+    check(record, samples_of(record)[0], PRECISIONS["f"])
+
+
+@every_record
+def test_op_is_fixed_to_its_precision(sim, record, suffix, dtype):
+    fixed, call = rt.op(record.name, suffix), samples_of(record)[0]
+    assert fixed is rt.op(f"{record.name}_{suffix}")
+    assert inspect.signature(fixed) == inspect.signature(record.function)
+    assert fixed.kernels
+    assert all(kernel.endswith(f"_{suffix}") for kernel in fixed.kernels)
+    check(record, call, dtype, function=fixed)
+
+    other = PRECISIONS["f" if suffix == "d" else "d"]
+    with pytest.raises(TypeError, match=f"{record.name}_{suffix}.*float"):
+        on_device(call, other).to(fixed, **({"dtype": other} if record.creates else {}))
+
+
+@pytest.mark.parametrize("wrong", [np.nan, 1.001, np.inf])
+def test_the_comparison_can_fail(sim, wrong):
+    with pytest.raises(AssertionError):
+        assert_matches(rt.asarray([1.0, wrong], "f"), [1.0, 1.0], PRECISIONS["f"], ulps=4)
