@@ -101,6 +101,7 @@ class Variant:
     packets: int = 1
     rounds: int = 1
     state_bytes: int = 0
+    registers: int = 128
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_b(
+KERNEL(64) add_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -15,7 +15,7 @@ KERNEL add_b(
 }
 
 // x - y.
-KERNEL subtract_b(
+KERNEL(64) subtract_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -28,7 +28,7 @@ KERNEL subtract_b(
 }
 
 // x * y.
-KERNEL multiply_b(
+KERNEL(64) multiply_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -41,7 +41,7 @@ KERNEL multiply_b(
 }
 
 // x / y.
-KERNEL divide_b(
+KERNEL(64) divide_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -54,7 +54,7 @@ KERNEL divide_b(
 }
 
 // x to the power y.
-KERNEL power_b(
+KERNEL(64) power_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -67,7 +67,7 @@ KERNEL power_b(
 }
 
 // x / y, rounded down.
-KERNEL floor_divide_b(
+KERNEL(64) floor_divide_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -80,7 +80,7 @@ KERNEL floor_divide_b(
 }
 
 // x modulo y, with the sign of y.
-KERNEL remainder_b(
+KERNEL(64) remainder_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -93,7 +93,7 @@ KERNEL remainder_b(
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL minimum_b(
+KERNEL(64) minimum_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -106,7 +106,7 @@ KERNEL minimum_b(
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL maximum_b(
+KERNEL(64) maximum_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_d(
+KERNEL(64) add_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -15,7 +15,7 @@ KERNEL add_d(
 }
 
 // x - y.
-KERNEL subtract_d(
+KERNEL(64) subtract_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -28,7 +28,7 @@ KERNEL subtract_d(
 }
 
 // x * y.
-KERNEL multiply_d(
+KERNEL(64) multiply_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -41,7 +41,7 @@ KERNEL multiply_d(
 }
 
 // x / y.
-KERNEL divide_d(
+KERNEL(64) divide_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -54,7 +54,7 @@ KERNEL divide_d(
 }
 
 // x to the power y.
-KERNEL power_d(
+KERNEL(64) power_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -67,7 +67,7 @@ KERNEL power_d(
 }
 
 // x / y, rounded down.
-KERNEL floor_divide_d(
+KERNEL(64) floor_divide_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -80,7 +80,7 @@ KERNEL floor_divide_d(
 }
 
 // x modulo y, with the sign of y.
-KERNEL remainder_d(
+KERNEL(64) remainder_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -93,7 +93,7 @@ KERNEL remainder_d(
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL minimum_d(
+KERNEL(64) minimum_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -106,7 +106,7 @@ KERNEL minimum_d(
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL maximum_d(
+KERNEL(64) maximum_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,

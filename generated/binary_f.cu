@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_f(
+KERNEL(64) add_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -15,7 +15,7 @@ KERNEL add_f(
 }
 
 // x - y.
-KERNEL subtract_f(
+KERNEL(64) subtract_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -28,7 +28,7 @@ KERNEL subtract_f(
 }
 
 // x * y.
-KERNEL multiply_f(
+KERNEL(64) multiply_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -41,7 +41,7 @@ KERNEL multiply_f(
 }
 
 // x / y.
-KERNEL divide_f(
+KERNEL(64) divide_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -54,7 +54,7 @@ KERNEL divide_f(
 }
 
 // x to the power y.
-KERNEL power_f(
+KERNEL(64) power_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -67,7 +67,7 @@ KERNEL power_f(
 }
 
 // x / y, rounded down.
-KERNEL floor_divide_f(
+KERNEL(64) floor_divide_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -80,7 +80,7 @@ KERNEL floor_divide_f(
 }
 
 // x modulo y, with the sign of y.
-KERNEL remainder_f(
+KERNEL(64) remainder_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -93,7 +93,7 @@ KERNEL remainder_f(
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL minimum_f(
+KERNEL(64) minimum_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -106,7 +106,7 @@ KERNEL minimum_f(
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL maximum_f(
+KERNEL(64) maximum_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_h(
+KERNEL(64) add_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -15,7 +15,7 @@ KERNEL add_h(
 }
 
 // x - y.
-KERNEL subtract_h(
+KERNEL(64) subtract_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -28,7 +28,7 @@ KERNEL subtract_h(
 }
 
 // x * y.
-KERNEL multiply_h(
+KERNEL(64) multiply_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -41,7 +41,7 @@ KERNEL multiply_h(
 }
 
 // x / y.
-KERNEL divide_h(
+KERNEL(64) divide_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -54,7 +54,7 @@ KERNEL divide_h(
 }
 
 // x to the power y.
-KERNEL power_h(
+KERNEL(64) power_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -67,7 +67,7 @@ KERNEL power_h(
 }
 
 // x / y, rounded down.
-KERNEL floor_divide_h(
+KERNEL(64) floor_divide_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -80,7 +80,7 @@ KERNEL floor_divide_h(
 }
 
 // x modulo y, with the sign of y.
-KERNEL remainder_h(
+KERNEL(64) remainder_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -93,7 +93,7 @@ KERNEL remainder_h(
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL minimum_h(
+KERNEL(64) minimum_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -106,7 +106,7 @@ KERNEL minimum_h(
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL maximum_h(
+KERNEL(64) maximum_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_i(
+KERNEL(64) add_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -15,7 +15,7 @@ KERNEL add_i(
 }
 
 // x - y.
-KERNEL subtract_i(
+KERNEL(64) subtract_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL add_l(
+KERNEL(64) add_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -15,7 +15,7 @@ KERNEL add_l(
 }
 
 // x - y.
-KERNEL subtract_l(
+KERNEL(64) subtract_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,

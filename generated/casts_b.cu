@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL from_float64_b(
+KERNEL(64) from_float64_b(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -13,7 +13,7 @@ KERNEL from_float64_b(
 }
 
 // x, converted from float32.
-KERNEL from_float32_b(
+KERNEL(64) from_float32_b(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -24,7 +24,7 @@ KERNEL from_float32_b(
 }
 
 // x, converted from float16.
-KERNEL from_float16_b(
+KERNEL(64) from_float16_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -35,7 +35,7 @@ KERNEL from_float16_b(
 }
 
 // x, converted from int32.
-KERNEL from_int32_b(
+KERNEL(64) from_int32_b(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -46,7 +46,7 @@ KERNEL from_int32_b(
 }
 
 // x, converted from int64.
-KERNEL from_int64_b(
+KERNEL(64) from_int64_b(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<__nv_bfloat16> out) {

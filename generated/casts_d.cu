@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float32.
-KERNEL from_float32_d(
+KERNEL(64) from_float32_d(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<double> out) {
@@ -13,7 +13,7 @@ KERNEL from_float32_d(
 }
 
 // x, converted from float16.
-KERNEL from_float16_d(
+KERNEL(64) from_float16_d(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<double> out) {
@@ -24,7 +24,7 @@ KERNEL from_float16_d(
 }
 
 // x, converted from bfloat16.
-KERNEL from_bfloat16_d(
+KERNEL(64) from_bfloat16_d(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<double> out) {
@@ -35,7 +35,7 @@ KERNEL from_bfloat16_d(
 }
 
 // x, converted from int32.
-KERNEL from_int32_d(
+KERNEL(64) from_int32_d(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<double> out) {
@@ -46,7 +46,7 @@ KERNEL from_int32_d(
 }
 
 // x, converted from int64.
-KERNEL from_int64_d(
+KERNEL(64) from_int64_d(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<double> out) {

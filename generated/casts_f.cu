@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL from_float64_f(
+KERNEL(64) from_float64_f(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<float> out) {
@@ -13,7 +13,7 @@ KERNEL from_float64_f(
 }
 
 // x, converted from float16.
-KERNEL from_float16_f(
+KERNEL(64) from_float16_f(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<float> out) {
@@ -24,7 +24,7 @@ KERNEL from_float16_f(
 }
 
 // x, converted from bfloat16.
-KERNEL from_bfloat16_f(
+KERNEL(64) from_bfloat16_f(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<float> out) {
@@ -35,7 +35,7 @@ KERNEL from_bfloat16_f(
 }
 
 // x, converted from int32.
-KERNEL from_int32_f(
+KERNEL(64) from_int32_f(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<float> out) {
@@ -46,7 +46,7 @@ KERNEL from_int32_f(
 }
 
 // x, converted from int64.
-KERNEL from_int64_f(
+KERNEL(64) from_int64_f(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<float> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL from_float64_h(
+KERNEL(64) from_float64_h(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<__half> out) {
@@ -13,7 +13,7 @@ KERNEL from_float64_h(
 }
 
 // x, converted from float32.
-KERNEL from_float32_h(
+KERNEL(64) from_float32_h(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<__half> out) {
@@ -24,7 +24,7 @@ KERNEL from_float32_h(
 }
 
 // x, converted from bfloat16.
-KERNEL from_bfloat16_h(
+KERNEL(64) from_bfloat16_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__half> out) {
@@ -35,7 +35,7 @@ KERNEL from_bfloat16_h(
 }
 
 // x, converted from int32.
-KERNEL from_int32_h(
+KERNEL(64) from_int32_h(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<__half> out) {
@@ -46,7 +46,7 @@ KERNEL from_int32_h(
 }
 
 // x, converted from int64.
-KERNEL from_int64_h(
+KERNEL(64) from_int64_h(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<__half> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL from_float64_i(
+KERNEL(64) from_float64_i(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<int> out) {
@@ -13,7 +13,7 @@ KERNEL from_float64_i(
 }
 
 // x, converted from float32.
-KERNEL from_float32_i(
+KERNEL(64) from_float32_i(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<int> out) {
@@ -24,7 +24,7 @@ KERNEL from_float32_i(
 }
 
 // x, converted from float16.
-KERNEL from_float16_i(
+KERNEL(64) from_float16_i(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<int> out) {
@@ -35,7 +35,7 @@ KERNEL from_float16_i(
 }
 
 // x, converted from bfloat16.
-KERNEL from_bfloat16_i(
+KERNEL(64) from_bfloat16_i(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<int> out) {
@@ -46,7 +46,7 @@ KERNEL from_bfloat16_i(
 }
 
 // x, converted from int64.
-KERNEL from_int64_i(
+KERNEL(64) from_int64_i(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<int> out) {

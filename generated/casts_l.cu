@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL from_float64_l(
+KERNEL(64) from_float64_l(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<i64> out) {
@@ -13,7 +13,7 @@ KERNEL from_float64_l(
 }
 
 // x, converted from float32.
-KERNEL from_float32_l(
+KERNEL(64) from_float32_l(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<i64> out) {
@@ -24,7 +24,7 @@ KERNEL from_float32_l(
 }
 
 // x, converted from float16.
-KERNEL from_float16_l(
+KERNEL(64) from_float16_l(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<i64> out) {
@@ -35,7 +35,7 @@ KERNEL from_float16_l(
 }
 
 // x, converted from bfloat16.
-KERNEL from_bfloat16_l(
+KERNEL(64) from_bfloat16_l(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<i64> out) {
@@ -46,7 +46,7 @@ KERNEL from_bfloat16_l(
 }
 
 // x, converted from int32.
-KERNEL from_int32_l(
+KERNEL(64) from_int32_l(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<i64> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL axpy_b(
+KERNEL(64) axpy_b(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<__nv_bfloat16> x,
@@ -17,7 +17,7 @@ KERNEL axpy_b(
 }
 
 // 1 - x * y.
-KERNEL one_minus_multiply_b(
+KERNEL(64) one_minus_multiply_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -30,7 +30,7 @@ KERNEL one_minus_multiply_b(
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL subtract_nonzero_b(
+KERNEL(64) subtract_nonzero_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -43,7 +43,7 @@ KERNEL subtract_nonzero_b(
 }
 
 // x where the condition is nonzero, else y.
-KERNEL where_b(
+KERNEL(64) where_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> condition,
     CONSTANT Operand<__nv_bfloat16> x,
@@ -58,7 +58,7 @@ KERNEL where_b(
 }
 
 // x, limited to a range.
-KERNEL clip_b(
+KERNEL(64) clip_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> low,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL axpy_d(
+KERNEL(64) axpy_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> alpha,
     CONSTANT Operand<double> x,
@@ -17,7 +17,7 @@ KERNEL axpy_d(
 }
 
 // 1 - x * y.
-KERNEL one_minus_multiply_d(
+KERNEL(64) one_minus_multiply_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -30,7 +30,7 @@ KERNEL one_minus_multiply_d(
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL subtract_nonzero_d(
+KERNEL(64) subtract_nonzero_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -43,7 +43,7 @@ KERNEL subtract_nonzero_d(
 }
 
 // x where the condition is nonzero, else y.
-KERNEL where_d(
+KERNEL(64) where_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> condition,
     CONSTANT Operand<double> x,
@@ -58,7 +58,7 @@ KERNEL where_d(
 }
 
 // x, limited to a range.
-KERNEL clip_d(
+KERNEL(64) clip_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> low,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL axpy_f(
+KERNEL(64) axpy_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<float> x,
@@ -17,7 +17,7 @@ KERNEL axpy_f(
 }
 
 // 1 - x * y.
-KERNEL one_minus_multiply_f(
+KERNEL(64) one_minus_multiply_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -30,7 +30,7 @@ KERNEL one_minus_multiply_f(
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL subtract_nonzero_f(
+KERNEL(64) subtract_nonzero_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -43,7 +43,7 @@ KERNEL subtract_nonzero_f(
 }
 
 // x where the condition is nonzero, else y.
-KERNEL where_f(
+KERNEL(64) where_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> condition,
     CONSTANT Operand<float> x,
@@ -58,7 +58,7 @@ KERNEL where_f(
 }
 
 // x, limited to a range.
-KERNEL clip_f(
+KERNEL(64) clip_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> low,

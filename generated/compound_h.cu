@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL axpy_h(
+KERNEL(64) axpy_h(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<__half> x,
@@ -17,7 +17,7 @@ KERNEL axpy_h(
 }
 
 // 1 - x * y.
-KERNEL one_minus_multiply_h(
+KERNEL(64) one_minus_multiply_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -30,7 +30,7 @@ KERNEL one_minus_multiply_h(
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL subtract_nonzero_h(
+KERNEL(64) subtract_nonzero_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -43,7 +43,7 @@ KERNEL subtract_nonzero_h(
 }
 
 // x where the condition is nonzero, else y.
-KERNEL where_h(
+KERNEL(64) where_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> condition,
     CONSTANT Operand<__half> x,
@@ -58,7 +58,7 @@ KERNEL where_h(
 }
 
 // x, limited to a range.
-KERNEL clip_h(
+KERNEL(64) clip_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> low,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x where the condition is nonzero, else y.
-KERNEL where_i(
+KERNEL(64) where_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> condition,
     CONSTANT Operand<int> x,

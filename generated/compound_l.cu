@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x where the condition is nonzero, else y.
-KERNEL where_l(
+KERNEL(64) where_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> condition,
     CONSTANT Operand<i64> x,

@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_b(
+KERNEL(64) copy_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -14,7 +14,7 @@ KERNEL copy_b(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_b(
+KERNEL(64) copy_transposed_b(
     CONSTANT Partition partition,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {

@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_d(
+KERNEL(64) copy_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -14,7 +14,7 @@ KERNEL copy_d(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_d(
+KERNEL(64) copy_transposed_d(
     CONSTANT Partition partition,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {

@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_f(
+KERNEL(64) copy_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -14,7 +14,7 @@ KERNEL copy_f(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_f(
+KERNEL(64) copy_transposed_f(
     CONSTANT Partition partition,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {

@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_h(
+KERNEL(64) copy_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -14,7 +14,7 @@ KERNEL copy_h(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_h(
+KERNEL(64) copy_transposed_h(
     CONSTANT Partition partition,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {

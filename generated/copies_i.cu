@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_i(
+KERNEL(64) copy_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> out) {
@@ -14,7 +14,7 @@ KERNEL copy_i(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_i(
+KERNEL(64) copy_transposed_i(
     CONSTANT Partition partition,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> out) {

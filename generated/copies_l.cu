@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL copy_l(
+KERNEL(64) copy_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> out) {
@@ -14,7 +14,7 @@ KERNEL copy_l(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL copy_transposed_l(
+KERNEL(64) copy_transposed_l(
     CONSTANT Partition partition,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> out) {

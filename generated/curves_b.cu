@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL exp_b(
+KERNEL(64) exp_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -13,7 +13,7 @@ KERNEL exp_b(
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL expm1_b(
+KERNEL(64) expm1_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -24,7 +24,7 @@ KERNEL expm1_b(
 }
 
 // The natural logarithm of x.
-KERNEL log_b(
+KERNEL(64) log_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -35,7 +35,7 @@ KERNEL log_b(
 }
 
 // log(1 + x), accurate near 0.
-KERNEL log1p_b(
+KERNEL(64) log1p_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -46,7 +46,7 @@ KERNEL log1p_b(
 }
 
 // The sine of x.
-KERNEL sin_b(
+KERNEL(64) sin_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -57,7 +57,7 @@ KERNEL sin_b(
 }
 
 // The cosine of x.
-KERNEL cos_b(
+KERNEL(64) cos_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -68,7 +68,7 @@ KERNEL cos_b(
 }
 
 // The tangent of x.
-KERNEL tan_b(
+KERNEL(64) tan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -79,7 +79,7 @@ KERNEL tan_b(
 }
 
 // The inverse sine of x.
-KERNEL asin_b(
+KERNEL(64) asin_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -90,7 +90,7 @@ KERNEL asin_b(
 }
 
 // The inverse cosine of x.
-KERNEL acos_b(
+KERNEL(64) acos_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -101,7 +101,7 @@ KERNEL acos_b(
 }
 
 // The inverse tangent of x.
-KERNEL atan_b(
+KERNEL(64) atan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -112,7 +112,7 @@ KERNEL atan_b(
 }
 
 // The hyperbolic sine of x.
-KERNEL sinh_b(
+KERNEL(64) sinh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -123,7 +123,7 @@ KERNEL sinh_b(
 }
 
 // The hyperbolic cosine of x.
-KERNEL cosh_b(
+KERNEL(64) cosh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -134,7 +134,7 @@ KERNEL cosh_b(
 }
 
 // The hyperbolic tangent of x.
-KERNEL tanh_b(
+KERNEL(64) tanh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -145,7 +145,7 @@ KERNEL tanh_b(
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL sigmoid_b(
+KERNEL(64) sigmoid_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {

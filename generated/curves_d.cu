@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL exp_d(
+KERNEL(64) exp_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -13,7 +13,7 @@ KERNEL exp_d(
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL expm1_d(
+KERNEL(64) expm1_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -24,7 +24,7 @@ KERNEL expm1_d(
 }
 
 // The natural logarithm of x.
-KERNEL log_d(
+KERNEL(64) log_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -35,7 +35,7 @@ KERNEL log_d(
 }
 
 // log(1 + x), accurate near 0.
-KERNEL log1p_d(
+KERNEL(64) log1p_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -46,7 +46,7 @@ KERNEL log1p_d(
 }
 
 // The sine of x.
-KERNEL sin_d(
+KERNEL(64) sin_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -57,7 +57,7 @@ KERNEL sin_d(
 }
 
 // The cosine of x.
-KERNEL cos_d(
+KERNEL(64) cos_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -68,7 +68,7 @@ KERNEL cos_d(
 }
 
 // The tangent of x.
-KERNEL tan_d(
+KERNEL(64) tan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -79,7 +79,7 @@ KERNEL tan_d(
 }
 
 // The inverse sine of x.
-KERNEL asin_d(
+KERNEL(64) asin_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -90,7 +90,7 @@ KERNEL asin_d(
 }
 
 // The inverse cosine of x.
-KERNEL acos_d(
+KERNEL(64) acos_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -101,7 +101,7 @@ KERNEL acos_d(
 }
 
 // The inverse tangent of x.
-KERNEL atan_d(
+KERNEL(64) atan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -112,7 +112,7 @@ KERNEL atan_d(
 }
 
 // The hyperbolic sine of x.
-KERNEL sinh_d(
+KERNEL(64) sinh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -123,7 +123,7 @@ KERNEL sinh_d(
 }
 
 // The hyperbolic cosine of x.
-KERNEL cosh_d(
+KERNEL(64) cosh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -134,7 +134,7 @@ KERNEL cosh_d(
 }
 
 // The hyperbolic tangent of x.
-KERNEL tanh_d(
+KERNEL(64) tanh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -145,7 +145,7 @@ KERNEL tanh_d(
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL sigmoid_d(
+KERNEL(64) sigmoid_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL exp_f(
+KERNEL(64) exp_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -13,7 +13,7 @@ KERNEL exp_f(
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL expm1_f(
+KERNEL(64) expm1_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -24,7 +24,7 @@ KERNEL expm1_f(
 }
 
 // The natural logarithm of x.
-KERNEL log_f(
+KERNEL(64) log_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -35,7 +35,7 @@ KERNEL log_f(
 }
 
 // log(1 + x), accurate near 0.
-KERNEL log1p_f(
+KERNEL(64) log1p_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -46,7 +46,7 @@ KERNEL log1p_f(
 }
 
 // The sine of x.
-KERNEL sin_f(
+KERNEL(64) sin_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -57,7 +57,7 @@ KERNEL sin_f(
 }
 
 // The cosine of x.
-KERNEL cos_f(
+KERNEL(64) cos_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -68,7 +68,7 @@ KERNEL cos_f(
 }
 
 // The tangent of x.
-KERNEL tan_f(
+KERNEL(64) tan_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -79,7 +79,7 @@ KERNEL tan_f(
 }
 
 // The inverse sine of x.
-KERNEL asin_f(
+KERNEL(64) asin_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -90,7 +90,7 @@ KERNEL asin_f(
 }
 
 // The inverse cosine of x.
-KERNEL acos_f(
+KERNEL(64) acos_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -101,7 +101,7 @@ KERNEL acos_f(
 }
 
 // The inverse tangent of x.
-KERNEL atan_f(
+KERNEL(64) atan_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -112,7 +112,7 @@ KERNEL atan_f(
 }
 
 // The hyperbolic sine of x.
-KERNEL sinh_f(
+KERNEL(64) sinh_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -123,7 +123,7 @@ KERNEL sinh_f(
 }
 
 // The hyperbolic cosine of x.
-KERNEL cosh_f(
+KERNEL(64) cosh_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -134,7 +134,7 @@ KERNEL cosh_f(
 }
 
 // The hyperbolic tangent of x.
-KERNEL tanh_f(
+KERNEL(64) tanh_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -145,7 +145,7 @@ KERNEL tanh_f(
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL sigmoid_f(
+KERNEL(64) sigmoid_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL exp_h(
+KERNEL(64) exp_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -13,7 +13,7 @@ KERNEL exp_h(
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL expm1_h(
+KERNEL(64) expm1_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -24,7 +24,7 @@ KERNEL expm1_h(
 }
 
 // The natural logarithm of x.
-KERNEL log_h(
+KERNEL(64) log_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -35,7 +35,7 @@ KERNEL log_h(
 }
 
 // log(1 + x), accurate near 0.
-KERNEL log1p_h(
+KERNEL(64) log1p_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -46,7 +46,7 @@ KERNEL log1p_h(
 }
 
 // The sine of x.
-KERNEL sin_h(
+KERNEL(64) sin_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -57,7 +57,7 @@ KERNEL sin_h(
 }
 
 // The cosine of x.
-KERNEL cos_h(
+KERNEL(64) cos_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -68,7 +68,7 @@ KERNEL cos_h(
 }
 
 // The tangent of x.
-KERNEL tan_h(
+KERNEL(64) tan_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -79,7 +79,7 @@ KERNEL tan_h(
 }
 
 // The inverse sine of x.
-KERNEL asin_h(
+KERNEL(64) asin_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -90,7 +90,7 @@ KERNEL asin_h(
 }
 
 // The inverse cosine of x.
-KERNEL acos_h(
+KERNEL(64) acos_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -101,7 +101,7 @@ KERNEL acos_h(
 }
 
 // The inverse tangent of x.
-KERNEL atan_h(
+KERNEL(64) atan_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -112,7 +112,7 @@ KERNEL atan_h(
 }
 
 // The hyperbolic sine of x.
-KERNEL sinh_h(
+KERNEL(64) sinh_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -123,7 +123,7 @@ KERNEL sinh_h(
 }
 
 // The hyperbolic cosine of x.
-KERNEL cosh_h(
+KERNEL(64) cosh_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -134,7 +134,7 @@ KERNEL cosh_h(
 }
 
 // The hyperbolic tangent of x.
-KERNEL tanh_h(
+KERNEL(64) tanh_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -145,7 +145,7 @@ KERNEL tanh_h(
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL sigmoid_h(
+KERNEL(64) sigmoid_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // min of long lines, streamed through registers.
-KERNEL min_sweep_h(
+KERNEL(80) min_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -24,7 +24,7 @@ KERNEL min_sweep_h(
 }
 
 // min of short lines, many to a block.
-KERNEL min_tile_h(
+KERNEL(64) min_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -42,7 +42,7 @@ KERNEL min_tile_h(
 }
 
 // max of long lines, streamed through registers.
-KERNEL max_sweep_h(
+KERNEL(80) max_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -63,7 +63,7 @@ KERNEL max_sweep_h(
 }
 
 // max of short lines, many to a block.
-KERNEL max_tile_h(
+KERNEL(64) max_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -81,7 +81,7 @@ KERNEL max_tile_h(
 }
 
 // argmin of long lines, streamed through registers.
-KERNEL argmin_sweep_h(
+KERNEL(80) argmin_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -102,7 +102,7 @@ KERNEL argmin_sweep_h(
 }
 
 // argmin of short lines, many to a block.
-KERNEL argmin_tile_h(
+KERNEL(64) argmin_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -120,7 +120,7 @@ KERNEL argmin_tile_h(
 }
 
 // argmax of long lines, streamed through registers.
-KERNEL argmax_sweep_h(
+KERNEL(80) argmax_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -141,7 +141,7 @@ KERNEL argmax_sweep_h(
 }
 
 // argmax of short lines, many to a block.
-KERNEL argmax_tile_h(
+KERNEL(64) argmax_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,

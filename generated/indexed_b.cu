@@ -3,7 +3,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL take_b(
+KERNEL(128) take_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     i64 stride,
@@ -16,7 +16,7 @@ KERNEL take_b(
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.
-KERNEL add_segments_b(
+KERNEL(128) add_segments_b(
     CONSTANT Segments segments,
     i64* entries,
     CONSTANT Operand<__nv_bfloat16> x,

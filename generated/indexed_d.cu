@@ -3,7 +3,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL take_d(
+KERNEL(128) take_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     i64 stride,
@@ -16,7 +16,7 @@ KERNEL take_d(
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.
-KERNEL add_segments_d(
+KERNEL(128) add_segments_d(
     CONSTANT Segments segments,
     i64* entries,
     CONSTANT Operand<double> x,

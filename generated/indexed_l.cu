@@ -5,7 +5,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL take_l(
+KERNEL(128) take_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     i64 stride,
@@ -18,7 +18,7 @@ KERNEL take_l(
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.
-KERNEL add_segments_l(
+KERNEL(128) add_segments_l(
     CONSTANT Segments segments,
     i64* entries,
     CONSTANT Operand<i64> x,
@@ -31,7 +31,7 @@ KERNEL add_segments_l(
 }
 
 // Pairs each checked index with its position.
-KERNEL make_entries_l(
+KERNEL(128) make_entries_l(
     CONSTANT Spans spans,
     CONSTANT Operand<i64> indices,
     i64 limit,
@@ -42,7 +42,7 @@ KERNEL make_entries_l(
 }
 
 // Counts one digit of the indices in each span.
-KERNEL count_digits_l(
+KERNEL(128) count_digits_l(
     CONSTANT Spans spans,
     u32 shift,
     i64* entries,
@@ -52,7 +52,7 @@ KERNEL count_digits_l(
 }
 
 // Orders the entries by that digit, keeping ties as they stand.
-KERNEL scatter_digits_l(
+KERNEL(128) scatter_digits_l(
     CONSTANT Spans spans,
     u32 shift,
     i64* entries,
@@ -63,7 +63,7 @@ KERNEL scatter_digits_l(
 }
 
 // Raises `largest` to the largest index, or to a negative one if there is any.
-KERNEL find_largest_l(
+KERNEL(128) find_largest_l(
     CONSTANT Spans spans,
     CONSTANT Operand<i64> indices,
     i64* largest) {
@@ -72,7 +72,7 @@ KERNEL find_largest_l(
 }
 
 // Adds 1 to the bin of each index.
-KERNEL count_indices_l(
+KERNEL(128) count_indices_l(
     CONSTANT Spans spans,
     CONSTANT Operand<i64> indices,
     i64 limit,

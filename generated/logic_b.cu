@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_b(
+KERNEL(64) equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -15,7 +15,7 @@ KERNEL equal_b(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_b(
+KERNEL(64) not_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_b(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_b(
+KERNEL(64) less_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -41,7 +41,7 @@ KERNEL less_b(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_b(
+KERNEL(64) less_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_b(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_b(
+KERNEL(64) greater_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -67,7 +67,7 @@ KERNEL greater_b(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_b(
+KERNEL(64) greater_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -80,7 +80,7 @@ KERNEL greater_equal_b(
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL logical_and_b(
+KERNEL(64) logical_and_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -93,7 +93,7 @@ KERNEL logical_and_b(
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL logical_or_b(
+KERNEL(64) logical_or_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
@@ -106,7 +106,7 @@ KERNEL logical_or_b(
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL logical_xor_b(
+KERNEL(64) logical_xor_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_d(
+KERNEL(64) equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -15,7 +15,7 @@ KERNEL equal_d(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_d(
+KERNEL(64) not_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_d(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_d(
+KERNEL(64) less_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -41,7 +41,7 @@ KERNEL less_d(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_d(
+KERNEL(64) less_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_d(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_d(
+KERNEL(64) greater_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -67,7 +67,7 @@ KERNEL greater_d(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_d(
+KERNEL(64) greater_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -80,7 +80,7 @@ KERNEL greater_equal_d(
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL logical_and_d(
+KERNEL(64) logical_and_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -93,7 +93,7 @@ KERNEL logical_and_d(
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL logical_or_d(
+KERNEL(64) logical_or_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -106,7 +106,7 @@ KERNEL logical_or_d(
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL logical_xor_d(
+KERNEL(64) logical_xor_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,

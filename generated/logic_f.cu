@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_f(
+KERNEL(64) equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -15,7 +15,7 @@ KERNEL equal_f(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_f(
+KERNEL(64) not_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_f(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_f(
+KERNEL(64) less_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -41,7 +41,7 @@ KERNEL less_f(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_f(
+KERNEL(64) less_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_f(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_f(
+KERNEL(64) greater_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -67,7 +67,7 @@ KERNEL greater_f(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_f(
+KERNEL(64) greater_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -80,7 +80,7 @@ KERNEL greater_equal_f(
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL logical_and_f(
+KERNEL(64) logical_and_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -93,7 +93,7 @@ KERNEL logical_and_f(
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL logical_or_f(
+KERNEL(64) logical_or_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
@@ -106,7 +106,7 @@ KERNEL logical_or_f(
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL logical_xor_f(
+KERNEL(64) logical_xor_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,

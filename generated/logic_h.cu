@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_h(
+KERNEL(64) equal_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -15,7 +15,7 @@ KERNEL equal_h(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_h(
+KERNEL(64) not_equal_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_h(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_h(
+KERNEL(64) less_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -41,7 +41,7 @@ KERNEL less_h(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_h(
+KERNEL(64) less_equal_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_h(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_h(
+KERNEL(64) greater_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -67,7 +67,7 @@ KERNEL greater_h(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_h(
+KERNEL(64) greater_equal_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -80,7 +80,7 @@ KERNEL greater_equal_h(
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL logical_and_h(
+KERNEL(64) logical_and_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -93,7 +93,7 @@ KERNEL logical_and_h(
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL logical_or_h(
+KERNEL(64) logical_or_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
@@ -106,7 +106,7 @@ KERNEL logical_or_h(
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL logical_xor_h(
+KERNEL(64) logical_xor_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_i(
+KERNEL(64) equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -15,7 +15,7 @@ KERNEL equal_i(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_i(
+KERNEL(64) not_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_i(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_i(
+KERNEL(64) less_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -41,7 +41,7 @@ KERNEL less_i(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_i(
+KERNEL(64) less_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_i(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_i(
+KERNEL(64) greater_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
@@ -67,7 +67,7 @@ KERNEL greater_i(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_i(
+KERNEL(64) greater_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,

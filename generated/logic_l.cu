@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL equal_l(
+KERNEL(64) equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -15,7 +15,7 @@ KERNEL equal_l(
 }
 
 // 1 where x != y, else 0.
-KERNEL not_equal_l(
+KERNEL(64) not_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -28,7 +28,7 @@ KERNEL not_equal_l(
 }
 
 // 1 where x < y, else 0.
-KERNEL less_l(
+KERNEL(64) less_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -41,7 +41,7 @@ KERNEL less_l(
 }
 
 // 1 where x <= y, else 0.
-KERNEL less_equal_l(
+KERNEL(64) less_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -54,7 +54,7 @@ KERNEL less_equal_l(
 }
 
 // 1 where x > y, else 0.
-KERNEL greater_l(
+KERNEL(64) greater_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
@@ -67,7 +67,7 @@ KERNEL greater_l(
 }
 
 // 1 where x >= y, else 0.
-KERNEL greater_equal_l(
+KERNEL(64) greater_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // prod of long lines, streamed through registers.
-KERNEL prod_sweep_b(
+KERNEL(80) prod_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -24,7 +24,7 @@ KERNEL prod_sweep_b(
 }
 
 // prod of short lines, many to a block.
-KERNEL prod_tile_b(
+KERNEL(64) prod_tile_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -42,7 +42,7 @@ KERNEL prod_tile_b(
 }
 
 // var of long lines, streamed through registers.
-KERNEL var_sweep_b(
+KERNEL(80) var_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -63,7 +63,7 @@ KERNEL var_sweep_b(
 }
 
 // var of short lines, many to a block.
-KERNEL var_tile_b(
+KERNEL(64) var_tile_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // prod of long lines, streamed through registers.
-KERNEL prod_sweep_d(
+KERNEL(80) prod_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -24,7 +24,7 @@ KERNEL prod_sweep_d(
 }
 
 // prod of short lines, many to a block.
-KERNEL prod_tile_d(
+KERNEL(64) prod_tile_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -42,7 +42,7 @@ KERNEL prod_tile_d(
 }
 
 // var of long lines, streamed through registers.
-KERNEL var_sweep_d(
+KERNEL(80) var_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -63,7 +63,7 @@ KERNEL var_sweep_d(
 }
 
 // var of short lines, many to a block.
-KERNEL var_tile_d(
+KERNEL(64) var_tile_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // prod of long lines, streamed through registers.
-KERNEL prod_sweep_h(
+KERNEL(80) prod_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -24,7 +24,7 @@ KERNEL prod_sweep_h(
 }
 
 // prod of short lines, many to a block.
-KERNEL prod_tile_h(
+KERNEL(64) prod_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -42,7 +42,7 @@ KERNEL prod_tile_h(
 }
 
 // var of long lines, streamed through registers.
-KERNEL var_sweep_h(
+KERNEL(80) var_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -63,7 +63,7 @@ KERNEL var_sweep_h(
 }
 
 // var of short lines, many to a block.
-KERNEL var_tile_h(
+KERNEL(64) var_tile_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,

@@ -10,8 +10,7 @@ PACKET_BYTES = 16
 MAX_RANK = 8
 ACCESS_NUMBER = 0
 ACCESS_PACKETS = 1
-ACCESS_REPEAT = 2
-ACCESS_CELLS = 3
+ACCESS_CELLS = 2
 LOOK_BACK_BITS = 3
 LOOK_BACK_STATES = 512
 DIGIT_BITS = 8
@@ -41,16 +40,18 @@ class IndexMap(NamedTuple):
     stride: int
     access: int
     step_count: int
+    simple_steps: int
     steps: tuple[Step, ...]
 
     def pack(self) -> bytes:
         if len(self.steps) > 7:
             raise struct.error("more than 7 steps")
         return struct.pack(
-            "=qII112s",
+            "=qIIIxxxx112s",
             self.stride,
             self.access,
             self.step_count,
+            self.simple_steps,
             b"".join([item.pack() for item in self.steps]),
         )
 

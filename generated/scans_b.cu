@@ -2,7 +2,7 @@
 #include "scan.cuh"
 
 // The running sum.
-KERNEL cumsum_b(
+KERNEL(64) cumsum_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -16,7 +16,7 @@ KERNEL cumsum_b(
 }
 
 // The running product.
-KERNEL cumprod_b(
+KERNEL(64) cumprod_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -30,7 +30,7 @@ KERNEL cumprod_b(
 }
 
 // The running minimum.
-KERNEL cummin_b(
+KERNEL(64) cummin_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -44,7 +44,7 @@ KERNEL cummin_b(
 }
 
 // The running maximum.
-KERNEL cummax_b(
+KERNEL(64) cummax_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -58,7 +58,7 @@ KERNEL cummax_b(
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
-KERNEL linear_recurrence_b(
+KERNEL(64) linear_recurrence_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,

@@ -2,7 +2,7 @@
 #include "scan.cuh"
 
 // The running sum.
-KERNEL cumsum_d(
+KERNEL(64) cumsum_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -16,7 +16,7 @@ KERNEL cumsum_d(
 }
 
 // The running product.
-KERNEL cumprod_d(
+KERNEL(64) cumprod_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -30,7 +30,7 @@ KERNEL cumprod_d(
 }
 
 // The running minimum.
-KERNEL cummin_d(
+KERNEL(64) cummin_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -44,7 +44,7 @@ KERNEL cummin_d(
 }
 
 // The running maximum.
-KERNEL cummax_d(
+KERNEL(64) cummax_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -58,7 +58,7 @@ KERNEL cummax_d(
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
-KERNEL linear_recurrence_d(
+KERNEL(64) linear_recurrence_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,

@@ -2,7 +2,7 @@
 #include "scan.cuh"
 
 // The running sum.
-KERNEL cumsum_f(
+KERNEL(64) cumsum_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -16,7 +16,7 @@ KERNEL cumsum_f(
 }
 
 // The running product.
-KERNEL cumprod_f(
+KERNEL(64) cumprod_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -30,7 +30,7 @@ KERNEL cumprod_f(
 }
 
 // The running minimum.
-KERNEL cummin_f(
+KERNEL(64) cummin_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -44,7 +44,7 @@ KERNEL cummin_f(
 }
 
 // The running maximum.
-KERNEL cummax_f(
+KERNEL(64) cummax_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -58,7 +58,7 @@ KERNEL cummax_f(
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
-KERNEL linear_recurrence_f(
+KERNEL(64) linear_recurrence_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,

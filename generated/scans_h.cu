@@ -2,7 +2,7 @@
 #include "scan.cuh"
 
 // The running sum.
-KERNEL cumsum_h(
+KERNEL(64) cumsum_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -16,7 +16,7 @@ KERNEL cumsum_h(
 }
 
 // The running product.
-KERNEL cumprod_h(
+KERNEL(64) cumprod_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -30,7 +30,7 @@ KERNEL cumprod_h(
 }
 
 // The running minimum.
-KERNEL cummin_h(
+KERNEL(64) cummin_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -44,7 +44,7 @@ KERNEL cummin_h(
 }
 
 // The running maximum.
-KERNEL cummax_h(
+KERNEL(64) cummax_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
@@ -58,7 +58,7 @@ KERNEL cummax_h(
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
-KERNEL linear_recurrence_h(
+KERNEL(64) linear_recurrence_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,

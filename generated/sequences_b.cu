@@ -2,7 +2,7 @@
 #include "sequences.cuh"
 
 // Evenly spaced values.
-KERNEL arange_b(
+KERNEL(128) arange_b(
     u64 total,
     double start,
     double step,
@@ -14,7 +14,7 @@ KERNEL arange_b(
 }
 
 // Random values, even over [low, high).
-KERNEL uniform_b(
+KERNEL(128) uniform_b(
     u64 total,
     i64* state,
     double low,
@@ -26,7 +26,7 @@ KERNEL uniform_b(
 }
 
 // Random values from a normal distribution.
-KERNEL normal_b(
+KERNEL(128) normal_b(
     u64 total,
     i64* state,
     double loc,

@@ -2,7 +2,7 @@
 #include "sequences.cuh"
 
 // Evenly spaced values.
-KERNEL arange_d(
+KERNEL(128) arange_d(
     u64 total,
     double start,
     double step,
@@ -14,7 +14,7 @@ KERNEL arange_d(
 }
 
 // Random values, even over [low, high).
-KERNEL uniform_d(
+KERNEL(128) uniform_d(
     u64 total,
     i64* state,
     double low,
@@ -26,7 +26,7 @@ KERNEL uniform_d(
 }
 
 // Random values from a normal distribution.
-KERNEL normal_d(
+KERNEL(128) normal_d(
     u64 total,
     i64* state,
     double loc,

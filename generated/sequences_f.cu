@@ -2,7 +2,7 @@
 #include "sequences.cuh"
 
 // Evenly spaced values.
-KERNEL arange_f(
+KERNEL(128) arange_f(
     u64 total,
     double start,
     double step,
@@ -14,7 +14,7 @@ KERNEL arange_f(
 }
 
 // Random values, even over [low, high).
-KERNEL uniform_f(
+KERNEL(128) uniform_f(
     u64 total,
     i64* state,
     double low,
@@ -26,7 +26,7 @@ KERNEL uniform_f(
 }
 
 // Random values from a normal distribution.
-KERNEL normal_f(
+KERNEL(128) normal_f(
     u64 total,
     i64* state,
     double loc,

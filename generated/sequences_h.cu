@@ -2,7 +2,7 @@
 #include "sequences.cuh"
 
 // Evenly spaced values.
-KERNEL arange_h(
+KERNEL(128) arange_h(
     u64 total,
     double start,
     double step,
@@ -14,7 +14,7 @@ KERNEL arange_h(
 }
 
 // Random values, even over [low, high).
-KERNEL uniform_h(
+KERNEL(128) uniform_h(
     u64 total,
     i64* state,
     double low,
@@ -26,7 +26,7 @@ KERNEL uniform_h(
 }
 
 // Random values from a normal distribution.
-KERNEL normal_h(
+KERNEL(128) normal_h(
     u64 total,
     i64* state,
     double loc,

@@ -2,7 +2,7 @@
 #include "sequences.cuh"
 
 // Evenly spaced values.
-KERNEL arange_l(
+KERNEL(128) arange_l(
     u64 total,
     double start,
     double step,
@@ -14,7 +14,7 @@ KERNEL arange_l(
 }
 
 // Random integers, even over [low, high).
-KERNEL integers_l(
+KERNEL(128) integers_l(
     u64 total,
     i64* state,
     i64 low,

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // sum of long lines, streamed through registers.
-KERNEL sum_sweep_b(
+KERNEL(80) sum_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -24,7 +24,7 @@ KERNEL sum_sweep_b(
 }
 
 // sum of short lines, many to a block.
-KERNEL sum_tile_b(
+KERNEL(64) sum_tile_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -42,7 +42,7 @@ KERNEL sum_tile_b(
 }
 
 // sum_squares of long lines, streamed through registers.
-KERNEL sum_squares_sweep_b(
+KERNEL(80) sum_squares_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -63,7 +63,7 @@ KERNEL sum_squares_sweep_b(
 }
 
 // sum_squares of short lines, many to a block.
-KERNEL sum_squares_tile_b(
+KERNEL(64) sum_squares_tile_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,
@@ -81,7 +81,7 @@ KERNEL sum_squares_tile_b(
 }
 
 // count_nonzero of long lines, streamed through registers.
-KERNEL count_nonzero_sweep_b(
+KERNEL(80) count_nonzero_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -102,7 +102,7 @@ KERNEL count_nonzero_sweep_b(
 }
 
 // count_nonzero of short lines, many to a block.
-KERNEL count_nonzero_tile_b(
+KERNEL(64) count_nonzero_tile_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Finish finish,

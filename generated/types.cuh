@@ -12,8 +12,7 @@ constexpr u32 PACKET_BYTES = 16;
 constexpr u32 MAX_RANK = 8;
 constexpr u32 ACCESS_NUMBER = 0;
 constexpr u32 ACCESS_PACKETS = 1;
-constexpr u32 ACCESS_REPEAT = 2;
-constexpr u32 ACCESS_CELLS = 3;
+constexpr u32 ACCESS_CELLS = 2;
 constexpr u32 LOOK_BACK_BITS = 3;
 constexpr u32 LOOK_BACK_STATES = 512;
 constexpr u32 DIGIT_BITS = 8;
@@ -65,11 +64,12 @@ static_assert(sizeof(Step) == 16);
 // Turns a launch's flat cell index, below 2^31, into a byte offset in one operand.
 struct IndexMap {
   i64 stride;  // bytes between neighbours along the innermost axis
-  u32 access;  // a packet is a number, one aligned load, one cell, or scattered
+  u32 access;  // whether a packet is a number, one aligned load, or scattered
   u32 step_count;  // axes besides the innermost
+  u32 simple_steps;  // the same if `stride` and the jumps fit 32 bits, else more
   Step steps[7];  // from the inside out
 };
-static_assert(sizeof(IndexMap) == 128);
+static_assert(sizeof(IndexMap) == 136);
 
 // The flat range of a cellwise launch.
 struct Cells {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL square_b(
+KERNEL(64) square_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -13,7 +13,7 @@ KERNEL square_b(
 }
 
 // The square root of x.
-KERNEL sqrt_b(
+KERNEL(64) sqrt_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -24,7 +24,7 @@ KERNEL sqrt_b(
 }
 
 // -x.
-KERNEL negative_b(
+KERNEL(64) negative_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -35,7 +35,7 @@ KERNEL negative_b(
 }
 
 // The absolute value of x.
-KERNEL abs_b(
+KERNEL(64) abs_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -46,7 +46,7 @@ KERNEL abs_b(
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL sign_b(
+KERNEL(64) sign_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -57,7 +57,7 @@ KERNEL sign_b(
 }
 
 // 1 / sqrt(x).
-KERNEL rsqrt_b(
+KERNEL(64) rsqrt_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -68,7 +68,7 @@ KERNEL rsqrt_b(
 }
 
 // x, rounded down.
-KERNEL floor_b(
+KERNEL(64) floor_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -79,7 +79,7 @@ KERNEL floor_b(
 }
 
 // x, rounded up.
-KERNEL ceil_b(
+KERNEL(64) ceil_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -90,7 +90,7 @@ KERNEL ceil_b(
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL round_b(
+KERNEL(64) round_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -101,7 +101,7 @@ KERNEL round_b(
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL round_scaled_b(
+KERNEL(64) round_scaled_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<float> up,
@@ -116,7 +116,7 @@ KERNEL round_scaled_b(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL relu_b(
+KERNEL(64) relu_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -127,7 +127,7 @@ KERNEL relu_b(
 }
 
 // 1 where x is 0, else 0.
-KERNEL logical_not_b(
+KERNEL(64) logical_not_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
@@ -138,7 +138,7 @@ KERNEL logical_not_b(
 }
 
 // 1 where x is NaN, else 0.
-KERNEL isnan_b(
+KERNEL(64) isnan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL square_d(
+KERNEL(64) square_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -13,7 +13,7 @@ KERNEL square_d(
 }
 
 // The square root of x.
-KERNEL sqrt_d(
+KERNEL(64) sqrt_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -24,7 +24,7 @@ KERNEL sqrt_d(
 }
 
 // -x.
-KERNEL negative_d(
+KERNEL(64) negative_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -35,7 +35,7 @@ KERNEL negative_d(
 }
 
 // The absolute value of x.
-KERNEL abs_d(
+KERNEL(64) abs_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -46,7 +46,7 @@ KERNEL abs_d(
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL sign_d(
+KERNEL(64) sign_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -57,7 +57,7 @@ KERNEL sign_d(
 }
 
 // 1 / sqrt(x).
-KERNEL rsqrt_d(
+KERNEL(64) rsqrt_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -68,7 +68,7 @@ KERNEL rsqrt_d(
 }
 
 // x, rounded down.
-KERNEL floor_d(
+KERNEL(64) floor_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -79,7 +79,7 @@ KERNEL floor_d(
 }
 
 // x, rounded up.
-KERNEL ceil_d(
+KERNEL(64) ceil_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -90,7 +90,7 @@ KERNEL ceil_d(
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL round_d(
+KERNEL(64) round_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -101,7 +101,7 @@ KERNEL round_d(
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL round_scaled_d(
+KERNEL(64) round_scaled_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> up,
@@ -116,7 +116,7 @@ KERNEL round_scaled_d(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL relu_d(
+KERNEL(64) relu_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -127,7 +127,7 @@ KERNEL relu_d(
 }
 
 // 1 where x is 0, else 0.
-KERNEL logical_not_d(
+KERNEL(64) logical_not_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
@@ -138,7 +138,7 @@ KERNEL logical_not_d(
 }
 
 // 1 where x is NaN, else 0.
-KERNEL isnan_d(
+KERNEL(64) isnan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {

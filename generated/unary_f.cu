@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL square_f(
+KERNEL(64) square_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -13,7 +13,7 @@ KERNEL square_f(
 }
 
 // The square root of x.
-KERNEL sqrt_f(
+KERNEL(64) sqrt_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -24,7 +24,7 @@ KERNEL sqrt_f(
 }
 
 // -x.
-KERNEL negative_f(
+KERNEL(64) negative_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -35,7 +35,7 @@ KERNEL negative_f(
 }
 
 // The absolute value of x.
-KERNEL abs_f(
+KERNEL(64) abs_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -46,7 +46,7 @@ KERNEL abs_f(
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL sign_f(
+KERNEL(64) sign_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -57,7 +57,7 @@ KERNEL sign_f(
 }
 
 // 1 / sqrt(x).
-KERNEL rsqrt_f(
+KERNEL(64) rsqrt_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -68,7 +68,7 @@ KERNEL rsqrt_f(
 }
 
 // x, rounded down.
-KERNEL floor_f(
+KERNEL(64) floor_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -79,7 +79,7 @@ KERNEL floor_f(
 }
 
 // x, rounded up.
-KERNEL ceil_f(
+KERNEL(64) ceil_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -90,7 +90,7 @@ KERNEL ceil_f(
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL round_f(
+KERNEL(64) round_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -101,7 +101,7 @@ KERNEL round_f(
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL round_scaled_f(
+KERNEL(64) round_scaled_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> up,
@@ -116,7 +116,7 @@ KERNEL round_scaled_f(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL relu_f(
+KERNEL(64) relu_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -127,7 +127,7 @@ KERNEL relu_f(
 }
 
 // 1 where x is 0, else 0.
-KERNEL logical_not_f(
+KERNEL(64) logical_not_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
@@ -138,7 +138,7 @@ KERNEL logical_not_f(
 }
 
 // 1 where x is NaN, else 0.
-KERNEL isnan_f(
+KERNEL(64) isnan_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {

@@ -2,7 +2,7 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL square_h(
+KERNEL(64) square_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -13,7 +13,7 @@ KERNEL square_h(
 }
 
 // The square root of x.
-KERNEL sqrt_h(
+KERNEL(64) sqrt_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -24,7 +24,7 @@ KERNEL sqrt_h(
 }
 
 // -x.
-KERNEL negative_h(
+KERNEL(64) negative_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -35,7 +35,7 @@ KERNEL negative_h(
 }
 
 // The absolute value of x.
-KERNEL abs_h(
+KERNEL(64) abs_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -46,7 +46,7 @@ KERNEL abs_h(
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL sign_h(
+KERNEL(64) sign_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -57,7 +57,7 @@ KERNEL sign_h(
 }
 
 // 1 / sqrt(x).
-KERNEL rsqrt_h(
+KERNEL(64) rsqrt_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -68,7 +68,7 @@ KERNEL rsqrt_h(
 }
 
 // x, rounded down.
-KERNEL floor_h(
+KERNEL(64) floor_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -79,7 +79,7 @@ KERNEL floor_h(
 }
 
 // x, rounded up.
-KERNEL ceil_h(
+KERNEL(64) ceil_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -90,7 +90,7 @@ KERNEL ceil_h(
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL round_h(
+KERNEL(64) round_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -101,7 +101,7 @@ KERNEL round_h(
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL round_scaled_h(
+KERNEL(64) round_scaled_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<float> up,
@@ -116,7 +116,7 @@ KERNEL round_scaled_h(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL relu_h(
+KERNEL(64) relu_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -127,7 +127,7 @@ KERNEL relu_h(
 }
 
 // 1 where x is 0, else 0.
-KERNEL logical_not_h(
+KERNEL(64) logical_not_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
@@ -138,7 +138,7 @@ KERNEL logical_not_h(
 }
 
 // 1 where x is NaN, else 0.
-KERNEL isnan_h(
+KERNEL(64) isnan_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {

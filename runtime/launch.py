@@ -40,7 +40,7 @@ class Operand(NamedTuple):
     """The kernels' Operand<T>: an array and how to index it, or a number."""
 
     source: Address | Number | float
-    map: records.IndexMap = records.IndexMap(0, records.ACCESS_NUMBER, 0, ())
+    map: records.IndexMap = records.IndexMap(0, records.ACCESS_NUMBER, 0, 0, ())
 
 
 class Launch:

@@ -67,7 +67,9 @@ struct Window {
 // A thread's share of a window. Its lanes are neighbours, for wide accesses, or THREADS apart, so
 // that narrow accesses still coalesce.
 template <int LANES, int PACKETS> struct Walk {
-  static constexpr int CELLS = LANES * PACKETS;
+  static constexpr int LANE_COUNT = LANES, CELLS = LANES * PACKETS;
+  // How many outer axes `load` has unrolled code for, on top of the window's own rows.
+  static constexpr u32 SIMPLE_STEPS = 0;
   Window window;
   u32 first_slot, packet_step, lane_step;
   bool packed;  // every packet is whole and aligned in index space
@@ -85,10 +87,12 @@ template <int LANES, int PACKETS> struct Walk {
   DEVICE u32 slot(int cell) const { return slot(cell / LANES, cell % LANES); }
 
   // Slots past the window's end repeat its last cells, so loads need no predicates.
+  DEVICE u32 index(u32 slot, u32 cells = 1) const { return window.index(min(slot, window.size - cells)); }
+
   template <class T> DEVICE void locate_packets(const Operand<T>& x, u64 (&addresses)[PACKETS]) const {
     u32 indices[PACKETS];
 #pragma unroll
-    for (int p = 0; p < PACKETS; ++p) indices[p] = window.index(min(slot(p, 0), window.size - LANES));
+    for (int p = 0; p < PACKETS; ++p) indices[p] = index(slot(p, 0), LANES);
     x.locate(indices, addresses);
   }
 
@@ -96,52 +100,81 @@ template <int LANES, int PACKETS> struct Walk {
   DEVICE void locate_lanes(const Operand<T>& x, int packet, u64 (&addresses)[LANES]) const {
     u32 indices[LANES];
 #pragma unroll
-    for (int i = 0; i < LANES; ++i) indices[i] = window.index(min(slot(packet, i), window.size - 1));
+    for (int i = 0; i < LANES; ++i) indices[i] = index(slot(packet, i));
     x.locate(indices, addresses);
   }
 };
+
+// Calls `visit(walk)` as often as the block needs to cover the window.
+template <int LANES, int PACKETS, class Visit>
+DEVICE void cover(const Window& window, bool prefer_packets, Visit visit) {
+#pragma unroll 1
+  for (u32 done = 0; done < window.size; done += THREADS * LANES * PACKETS) {
+    visit(Walk<LANES, PACKETS>(window, prefer_packets, done));
+  }
+}
 
 struct NoDetour {
   DEVICE i64 operator()(int) const { return 0; }
 };
 
-// `detour(cell)` moves a cell's address by some bytes; a packet goes where its first cell does.
-template <class T, int LANES, int PACKETS, class Detour = NoDetour>
-DEVICE Fragment<T, LANES * PACKETS> load(const Operand<T>& x, const Walk<LANES, PACKETS>& walk,
-                                         Detour detour = {}) {
-  Fragment<T, LANES * PACKETS> cells;
-  if (x.map.access == ACCESS_NUMBER) {
-    const T value = x.number();
+// One cell at a time from an operand with at most STEPS outer axes, all of them in flight at once.
+template <u32 STEPS, class T, int LANES, int PACKETS>
+DEVICE Fragment<T, LANES * PACKETS> load_simple(const Operand<T>& x, const Walk<LANES, PACKETS>& walk) {
+  const Step step = x.map.steps[0];
+  T values[LANES * PACKETS];
 #pragma unroll
-    for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, value);
-  } else if (walk.packed && x.map.access != ACCESS_CELLS) {
+  for (int i = 0; i < LANES * PACKETS; ++i) {
+    const u32 index = walk.index(walk.slot(i));
+    u64 address = x.source + i64(int(index)) * int(x.map.stride);
+    if constexpr (STEPS) address += i64(int(__umulhi(index, step.multiplier) >> step.shift)) * int(step.jump);
+    values[i] = read_cell<T>(address);
+  }
+  Fragment<T, LANES * PACKETS> cells;
+#pragma unroll
+  for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, values[i]);
+  return cells;
+}
+
+// One cell at a time from any operand. The packets move down through one copy of the code, since
+// all their 64-bit addresses at once would cost every kernel half its occupancy.
+template <class T, int LANES, int PACKETS, class Detour>
+DEVICE Fragment<T, LANES * PACKETS> load_scattered(const Operand<T>& x, const Walk<LANES, PACKETS>& walk,
+                                                   Detour detour) {
+  constexpr int STEP = Fragment<T, LANES>::WORDS;
+  Fragment<T, LANES * PACKETS> cells{};
+#pragma unroll 1
+  for (int p = 0; p < PACKETS; ++p) {
+#pragma unroll
+    for (int i = STEP; i < cells.WORDS; ++i) cells.words[i - STEP] = cells.words[i];
+    u64 addresses[LANES];
+    walk.locate_lanes(x, p, addresses);
+#pragma unroll
+    for (int i = 0; i < LANES; ++i) {
+      cells.set((PACKETS - 1) * LANES + i, read_cell<T>(addresses[i] + detour(i)));
+    }
+  }
+  return cells;
+}
+
+// `detour(lane)` moves a cell's address by some bytes; a packet goes where its first cell does.
+template <class T, class Path, class Detour = NoDetour>
+DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Detour detour = {}) {
+  constexpr int LANES = Path::LANE_COUNT, PACKETS = Path::CELLS / LANES;
+  Fragment<T, Path::CELLS> cells;
+  if (walk.packed && x.map.access == ACCESS_PACKETS) {
     u64 addresses[PACKETS];
     walk.locate_packets(x, addresses);
-    if (x.map.access == ACCESS_PACKETS) {
 #pragma unroll
-      for (int p = 0; p < PACKETS; ++p) {
-        cells.template read_packet<LANES>(p, addresses[p] + detour(p * LANES));
-      }
-    } else {
-      T values[PACKETS];
+    for (int p = 0; p < PACKETS; ++p) cells.template read_packet<LANES>(p, addresses[p] + detour(0));
+  } else if (x.map.access == ACCESS_NUMBER) {
+    const T value = x.number();
 #pragma unroll
-      for (int p = 0; p < PACKETS; ++p) values[p] = read_cell<T>(addresses[p] + detour(p * LANES));
-#pragma unroll
-      for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, values[i / LANES]);
-    }
+    for (int i = 0; i < Path::CELLS; ++i) cells.set(i, value);
+  } else if (PACKETS > 1 && x.map.simple_steps <= Path::SIMPLE_STEPS) {
+    cells = load_simple<Path::SIMPLE_STEPS>(x, walk);
   } else {
-    T values[LANES * PACKETS];
-#pragma unroll
-    for (int p = 0; p < PACKETS; ++p) {
-      u64 addresses[LANES];
-      walk.locate_lanes(x, p, addresses);
-#pragma unroll
-      for (int i = 0; i < LANES; ++i) {
-        values[p * LANES + i] = read_cell<T>(addresses[i] + detour(p * LANES + i));
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < LANES * PACKETS; ++i) cells.set(i, values[i]);
+    cells = load_scattered(x, walk, detour);
   }
   return cells;
 }
@@ -157,14 +190,19 @@ DEVICE void store(const Operand<T>& out, const Walk<LANES, PACKETS>& walk,
       if (walk.slot(p, 0) < walk.window.size) cells.template write_packet<LANES>(p, addresses[p]);
     }
   } else {
-#pragma unroll
+    // Stores do not wait, so one copy of the code serves as the packets move up through it.
+    constexpr int STEP = LANES * sizeof(T) / 4;
+    Fragment<T, LANES * PACKETS> rest = cells;
+#pragma unroll 1
     for (int p = 0; p < PACKETS; ++p) {
       u64 addresses[LANES];
       walk.locate_lanes(out, p, addresses);
 #pragma unroll
       for (int i = 0; i < LANES; ++i) {
-        if (walk.slot(p, i) < walk.window.size) write_cell(addresses[i], cells.stored(p * LANES + i));
+        if (walk.slot(p, i) < walk.window.size) write_cell(addresses[i], rest.stored(i));
       }
+#pragma unroll
+      for (int i = STEP; i < rest.WORDS; ++i) rest.words[i - STEP] = rest.words[i];
     }
   }
 }

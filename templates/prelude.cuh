@@ -8,7 +8,8 @@
 
 #include "types.cuh"
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+// A kernel runs in blocks of THREADS. Its limit on registers sets how many of them fit at once.
+#define KERNEL(registers) extern "C" __global__ void __maxnreg__(registers)
 #define DEVICE __device__ __forceinline__
 // A struct parameter that stays in constant memory when its address is taken.
 #define CONSTANT const __grid_constant__

@@ -15,7 +15,7 @@ DEVICE void reduce_tile(const Partition& partition, const Runs& runs, Terms term
   const Tile<C> tile{cells, runs.swizzle};
   const Box box(partition);
 
-  walk_box<LANES, PACKETS>(box, partition.packed, [&](const Path& walk) {
+  cover<LANES, PACKETS>(box.window(), partition.packed, [&](const Path& walk) {
     tile.fill(walk, terms(walk));
   });
   __syncthreads();

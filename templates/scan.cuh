@@ -57,7 +57,7 @@ DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chai
     }
   };
 
-  walk_box<LANES, PACKETS>(box, partition.packed, [&](const Path& walk) {
+  cover<LANES, PACKETS>(box.window(), partition.packed, [&](const Path& walk) {
     const Fragment<T, Path::CELLS> loaded[] = {load(inputs, walk)...};
     tile.fill(walk, [&](int i) { return loaded[0][i]; });
     if constexpr (TILES == 2) second.fill(walk, [&](int i) { return loaded[1][i]; });
@@ -101,7 +101,7 @@ DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chai
   }
   __syncthreads();
 
-  walk_box<LANES, PACKETS>(box, partition.packed, [&](const Path& walk) {
+  cover<LANES, 1>(box.window(), partition.packed, [&](const Walk<LANES, 1>& walk) {
     store_each(out, walk, [&](int i) { return tile[walk.slot(i)]; });
   });
 }

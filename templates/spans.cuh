@@ -15,13 +15,11 @@ template <class Visit>
 DEVICE void for_each_index(const Spans& spans, const Operand<i64>& indices, Visit visit) {
   using Path = Walk<2, 4>;
   const Span span(spans);
-#pragma unroll 1
-  for (u32 first = span.first; first < span.end; first += THREADS * Path::CELLS) {
-    const Path walk(Window(first, min(THREADS * Path::CELLS, span.end - first)), true);
+  cover<2, 4>(Window(span.first, span.end - span.first), true, [&](const Path& walk) {
     const auto chosen = load(indices, walk);
 #pragma unroll
     for (int i = 0; i < Path::CELLS; ++i) {
-      if (walk.slot(i) < walk.window.size) visit(first + walk.slot(i), chosen[i]);
+      if (walk.slot(i) < walk.window.size) visit(span.first + walk.slot(i), chosen[i]);
     }
-  }
+  });
 }

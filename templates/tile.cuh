@@ -18,16 +18,6 @@ template <class C> struct Tile {
   }
 };
 
-// Calls `visit(walk)` as often as the block needs to cover the box.
-template <int LANES, int PACKETS, class Visit>
-DEVICE void walk_box(const Box& box, bool prefer_packets, Visit visit) {
-  const Window window = box.window();
-#pragma unroll 1
-  for (u32 done = 0; done < window.size; done += THREADS * LANES * PACKETS) {
-    visit(Walk<LANES, PACKETS>(window, prefer_packets, done));
-  }
-}
-
 // One worker's consecutive rows of one line. The next row is `box.width` slots on.
 struct Run {
   u32 line, part, row, rows, slot;

@@ -23,10 +23,11 @@ DEVICE void copy_transposed(const Partition& partition, const Operand<T>& x, con
 
   const u32 first = (box.outer * partition.inner + box.column) * partition.length + box.row;
   const Window turned(first, box.height * box.width, box.height, partition.length - box.height);
-  const Walk<LANES, PACKETS> writing(turned, out.map.access == ACCESS_PACKETS);
-  store_each(out, writing, [&](int i) {
-    const u32 slot = min(writing.slot(i), turned.size - 1);
-    const u32 column = turned.rows.into(slot), row = slot - column * box.height;
-    return bit_cast<T>(cell(row * box.width + column));
+  cover<LANES, 1>(turned, out.map.access == ACCESS_PACKETS, [&](const Walk<LANES, 1>& writing) {
+    store_each(out, writing, [&](int i) {
+      const u32 slot = min(writing.slot(i), turned.size - 1);
+      const u32 column = turned.rows.into(slot), row = slot - column * box.height;
+      return bit_cast<T>(cell(row * box.width + column));
+    });
   });
 }

@@ -8,6 +8,7 @@ from .precisions import BY_SUFFIX, FLOATS, PRECISIONS
 from .records import PACKET_BYTES
 
 PACKETS_IN_FLIGHT = 2
+CELLWISE_REGISTERS = 64
 
 
 def operands(inputs: Iterable[Input]) -> tuple[Parameter, ...]:
@@ -33,7 +34,8 @@ def cellwise_kernel(
 
     def variant(precision: Precision) -> Variant:
         fixed = [BY_SUFFIX[source.precision].size for source in inputs if source.precision]
-        return Variant(precision, PACKET_BYTES // max([precision.size, *fixed]), PACKETS_IN_FLIGHT)
+        lanes = PACKET_BYTES // max([precision.size, *fixed])
+        return Variant(precision, lanes, PACKETS_IN_FLIGHT, registers=CELLWISE_REGISTERS)
 
     results = (Parameter(output, "Operand", STORAGE) for output in outputs)
     return Kernel(

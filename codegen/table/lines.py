@@ -11,6 +11,8 @@ from .records import CONSTANTS, PACKET_BYTES
 BYTES_IN_FLIGHT = 64
 TILE_BYTES = 32768
 WIDE_STATE_LANES = 4
+SWEEP_REGISTERS = 80
+TILE_REGISTERS = 64
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,14 @@ def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
         # Each lane keeps a state in registers, and eight wide ones would halve the occupancy.
         lanes = min(lanes, WIDE_STATE_LANES)
     packets = BYTES_IN_FLIGHT // (lanes * precision.size)
-    return Variant(precision, lanes, packets, state_bytes=state_bytes)
+    return Variant(precision, lanes, packets, state_bytes=state_bytes, registers=SWEEP_REGISTERS)
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:
     lanes, packets = PACKET_BYTES // precision.size, BYTES_IN_FLIGHT // PACKET_BYTES // tiles
     round_bytes = CONSTANTS["THREADS"] * lanes * packets * compute_size(precision) * tiles
     rounds = TILE_BYTES // round_bytes
-    return Variant(precision, lanes, packets, rounds, combiner.state_bytes(precision))
+    return Variant(precision, lanes, packets, rounds, combiner.state_bytes(precision), TILE_REGISTERS)
 
 
 def reduction_kernels(

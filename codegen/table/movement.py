@@ -36,7 +36,7 @@ TRANSPOSE = Kernel(
         Parameter("out", "Operand", STORAGE),
     ),
     variants=tuple(
-        Variant(precision, PACKET_BYTES // precision.size, TRANSPOSE_PACKETS)
+        Variant(precision, PACKET_BYTES // precision.size, TRANSPOSE_PACKETS, registers=64)
         for precision in PRECISIONS
     ),
 )

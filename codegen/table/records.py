@@ -13,8 +13,7 @@ CONSTANTS = {
     # How a kernel may read an operand: see IndexMap.access.
     "ACCESS_NUMBER": 0,
     "ACCESS_PACKETS": 1,
-    "ACCESS_REPEAT": 2,
-    "ACCESS_CELLS": 3,
+    "ACCESS_CELLS": 2,
     "LOOK_BACK_BITS": 3,
     "LOOK_BACK_STATES": 512,
     "DIGIT_BITS": 8,
@@ -36,8 +35,9 @@ INDEX_MAP = Record(
     "Turns a launch's flat cell index, below 2^31, into a byte offset in one operand.",
     (
         Field("stride", "i64", "bytes between neighbours along the innermost axis"),
-        Field("access", "u32", "a packet is a number, one aligned load, one cell, or scattered"),
+        Field("access", "u32", "whether a packet is a number, one aligned load, or scattered"),
         Field("step_count", "u32", "axes besides the innermost"),
+        Field("simple_steps", "u32", "the same if `stride` and the jumps fit 32 bits, else more"),
         Field("steps", STEP, "from the inside out", length=MAX_RANK - 1),
     ),
 )

@@ -27,7 +27,8 @@ def add_take(
     sources = {"x": x, "indices": indices}
     for blocks, cells, operands in cellwise_launches(planner, signature, shape, sources, out):
         source = operands["x"]
-        if operands["indices"].map.access != records.ACCESS_REPEAT or stride % signature.lanes:
+        # Packets of x lie along its own axes, so each has one index, which must keep it aligned.
+        if stride % signature.lanes:
             operands["x"] = source._replace(map=source.map._replace(access=records.ACCESS_CELLS))
         planner.launch(
             signature,

@@ -56,14 +56,9 @@ class Region(NamedTuple):
         size = self.element.size
         offset = size * sum(map(int.__mul__, piece.start, self.strides))
         (length, stride), *outer = merged(piece.shape, self.strides) or [(1, 0)]
-        unbroken = not outer or length % lanes == 0
         aligned = (self.misalignment + offset) % min(lanes * size, PACKET_BYTES) == 0
-        if unbroken and stride == 0:
-            access = records.ACCESS_REPEAT
-        elif unbroken and stride == 1 and aligned and not any(step % lanes for _, step in outer):
-            access = records.ACCESS_PACKETS
-        else:
-            access = records.ACCESS_CELLS
+        packed = stride == 1 and aligned and not any((length | step) % lanes for _, step in outer)
+        access = records.ACCESS_PACKETS if packed else records.ACCESS_CELLS
 
         steps, cells, passed = [], length, length * stride
         for outer_length, outer_stride in outer:
@@ -73,7 +68,9 @@ class Region(NamedTuple):
             )
             cells, passed = cells * outer_length, outer_length * outer_stride
         address = self.address._replace(offset=self.address.offset + offset)
-        return Operand(address, IndexMap(stride * size, access, len(steps), tuple(steps)))
+        near = all(abs(jump) < 2**31 for jump in (stride * size, *(step.jump for step in steps)))
+        simple_steps = len(steps) if near else MAX_RANK
+        return Operand(address, IndexMap(stride * size, access, len(steps), simple_steps, (*steps,)))
 
 
 class Uniform(NamedTuple):

@@ -1,0 +1,1 @@
+"""Times Precast beside PyTorch and CuPy. See docs/benchmarks.md."""

@@ -1,0 +1,100 @@
+"""python -m bench: see docs/benchmarks.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from precast import runtime as rt
+from precast.runtime.devices.driver import gpus
+
+from . import device, processes, report, work
+from .libraries import PEERS, Library
+from .results import Result
+
+GROUPS = ("start", "calls", "dense", "build")
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
+@click.option("--match", default="", help="Only the calls and dense rows that this pattern finds.")
+@click.option("--seed", type=int, help="Also time odd, tall, wide and tiny shapes from this seed.")
+@click.option(
+    "--precision", "suffixes", multiple=True, type=click.Choice("dfhb"), default=("f", "d")
+)
+@click.option(
+    "--peer", "peers", multiple=True, type=click.Choice([*PEERS, "none"]), default=tuple(PEERS)
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="build/benchmarks",
+    help="Write this path with .json and with .md.",
+)
+def main(
+    groups: tuple[str, ...],
+    match: str,
+    seed: int | None,
+    suffixes: tuple[str, ...],
+    peers: tuple[str, ...],
+    output: Path,
+) -> None:
+    """Time the chosen groups of rows, by default all, beside the peers."""
+    setting = {"Command": " ".join(["`python -m bench", *_without_output(sys.argv[1:])]) + "`"}
+    setting["Python"] = platform.python_version()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    results = []
+    try:
+        for result in _measure(groups or GROUPS, re.compile(match), seed, suffixes, peers, setting):
+            click.echo(report.row(result, list(result.times)))
+            results.append(result)
+            document = {"setting": setting, "results": list(map(dataclasses.asdict, results))}
+            Path(f"{output}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+            Path(f"{output}.md").write_text(report.markdown(results, setting), encoding="utf-8")
+    except ImportError as error:
+        raise click.ClickException(f"{error}. Run `pip install '.[peers]'`, or use --peer.") from error
+    except (rt.PrecastError, re.error) as error:
+        raise click.ClickException(str(error)) from error
+    if not results:
+        raise click.ClickException(f"No row matches {match!r}.")
+    if any(result.notes for result in results):
+        raise click.ClickException("Some results differ between the libraries: see the table.")
+
+
+def _without_output(arguments: list[str]) -> list[str]:
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [word for before, word in pairs if not {before, word} & {"-o", "--output"}]
+
+
+def _measure(
+    groups: tuple[str, ...],
+    pattern: re.Pattern[str],
+    seed: int | None,
+    suffixes: tuple[str, ...],
+    peers: tuple[str, ...],
+    setting: dict[str, str],
+) -> Iterator[Result]:
+    chosen = [Library, *(PEERS[name] for name in peers if name in PEERS)]
+    if "build" in groups:
+        yield from processes.build_rows()
+    if "start" in groups:
+        # First, so that this process holds no context on the card while others start theirs.
+        setting["Card"] = gpus()[0].name
+        yield from processes.start_rows([library.name for library in chosen])
+    every = [*work.listed_cases(), *(() if seed is None else work.seeded_cases(seed))]
+    if cases := [case for case in every if case.group in groups and pattern.search(case.name)]:
+        libraries, rate = [library() for library in chosen], device.copy_rate()
+        setting["Card"] = f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
+        setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
+        yield from device.run_cases(cases, suffixes, libraries, rate)
+
+
+main()

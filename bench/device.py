@@ -1,0 +1,97 @@
+"""Times cases on a device, and checks each peer's result against Precast's."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from precast import runtime as rt
+from precast.runtime.dtypes import BY_SUFFIX
+
+from .libraries import Library
+from .results import Result
+from .work import Case
+
+LOOPS = 5
+_LOOP_SECONDS = 0.02
+_SAMPLED_CELLS = 50_000
+_COPY_BYTES = 1 << 30
+# Of the largest magnitude. Peers add long columns one by one in the input's precision.
+_TOLERANCES = {"d": 1e-9, "f": 1e-3, "h": 2e-2, "b": 1e-1}
+
+
+def time_calls(function: Callable[[], object], synchronize: Callable[[], None]) -> float:
+    """Microseconds for a call: the median of five synchronised loops, after a warm-up."""
+
+    def loop(calls: int) -> float:
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        synchronize()
+        return (time.perf_counter() - start) / calls
+
+    loop(1)
+    once = loop(1)
+    calls = max(round(_LOOP_SECONDS / loop(max(round(_LOOP_SECONDS / 4 / once), 1))), 1)
+    return statistics.median(loop(calls) for _ in range(LOOPS)) * 1e6
+
+
+def copy_rate() -> float | None:
+    """Bytes read and written in a microsecond by the driver's own copy. None on the simulator."""
+    from cuda.bindings import driver
+
+    context = rt.current_context()
+    stream = getattr(context.device, "stream", None)
+    if stream is None:
+        return None
+    source, target = (rt.random.default_rng(0).uniform(size=_COPY_BYTES // 8, dtype="d") for _ in "st")
+    copy = partial(
+        driver.cuMemcpyDtoDAsync, target._buffer.address, source._buffer.address, _COPY_BYTES, stream
+    )
+    return 2 * _COPY_BYTES / time_calls(copy, context.synchronize)
+
+
+def run_cases(
+    cases: Sequence[Case], suffixes: Iterable[str], libraries: Sequence[Library], rate: float | None
+) -> Iterator[Result]:
+    """The first library is Precast."""
+    cells = max(prod(case.shape) for case in cases)
+    draw = np.random.default_rng(0).standard_normal
+    pools = [draw(cells, np.float32) for _ in range(2)]
+    for suffix in suffixes:
+        able = [library for library in libraries if library.supports(suffix)]
+        data = {library: [library.upload(pool, suffix) for pool in pools] for library in able}
+        for case in cases:
+            yield _run_case(case, suffix, data, rate)
+        del data
+        for library in able:
+            library.release()
+
+
+def _run_case(case: Case, suffix: str, data: dict[Library, list[Any]], rate: float | None) -> Result:
+    result = Result(case.group, case.name, suffix, {}, None, case.target, case.listed)
+    expected = None
+    for library, pools in data.items():
+        shapes = case.work.inputs(case.shape)
+        inputs = [pool[: prod(shape)].reshape(shape) for pool, shape in zip(pools, shapes, strict=False)]
+        call = partial(library.prepare(case.work.function(library.spelling)), library.module, *inputs)
+        flat = call().reshape(-1)
+        found = library.to_float64(flat[:: len(flat) // _SAMPLED_CELLS | 1])
+        if expected is None:
+            expected = found
+            if rate and case.group != "calls":
+                written = len(flat) if case.work.passes == 1 else 0
+                cells = case.work.passes * prod(case.shape) + written
+                result.floor = cells * BY_SUFFIX[suffix].size / rate
+        elif not np.abs(found - expected).max() <= _TOLERANCES[suffix] * np.abs(expected).max():
+            result.notes.append(f"{library.name} gave another result")
+        del flat
+        result.times[library.name] = time_calls(call, library.synchronize)
+    return result

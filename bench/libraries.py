@@ -1,0 +1,109 @@
+"""Precast and its peers behind one interface. A peer is imported only if it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from precast import runtime as rt
+from precast.runtime.dtypes import BY_SUFFIX
+
+from .results import OURS
+
+
+class Library:
+    """Precast itself. `spelling` says which of a work's functions the library runs."""
+
+    name, spelling = OURS, "precast"
+    module: Any = rt
+
+    def supports(self, suffix: str) -> bool:
+        return True
+
+    def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
+        return rt.asarray(values, suffix)
+
+    def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
+        return np.asarray(result.numpy(), np.float64)
+
+    def synchronize(self) -> None:
+        rt.current_context().synchronize()
+
+    def release(self) -> None:
+        rt.current_context().release_cache()
+
+    def version(self) -> str:
+        from importlib.metadata import version
+
+        return version("precast")
+
+
+class Torch(Library):
+    name, spelling = "PyTorch", "torch"
+
+    def __init__(self) -> None:
+        import torch
+
+        self.module = torch
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+
+    def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
+        return self.module.from_numpy(values).cuda().to(getattr(self.module, BY_SUFFIX[suffix].name))
+
+    def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
+        return np.asarray(result.double().cpu())
+
+    def synchronize(self) -> None:
+        self.module.cuda.synchronize()
+
+    def release(self) -> None:
+        self.module.cuda.empty_cache()
+
+    def version(self) -> str:
+        return str(self.module.__version__)
+
+
+class CompiledTorch(Torch):
+    name = "torch.compile"
+
+    def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # Without a reset, a function that has met eight shapes would silently run eagerly.
+        self.module.compiler.reset()
+        compiled: Callable[..., Any] = self.module.compile(function, dynamic=False, fullgraph=True)
+        return compiled
+
+
+class Cupy(Library):
+    name, spelling = "CuPy", "cupy"
+
+    def __init__(self) -> None:
+        import cupy
+
+        self.module = cupy
+
+    def supports(self, suffix: str) -> bool:
+        return suffix != "b"
+
+    def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
+        return self.module.asarray(values).astype(BY_SUFFIX[suffix].name)
+
+    def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
+        return np.asarray(result.get(), np.float64)
+
+    def synchronize(self) -> None:
+        self.module.cuda.runtime.deviceSynchronize()
+
+    def release(self) -> None:
+        self.module.get_default_memory_pool().free_all_blocks()
+
+    def version(self) -> str:
+        return str(self.module.__version__)
+
+
+PEERS: dict[str, type[Library]] = {"torch": Torch, "compile": CompiledTorch, "cupy": Cupy}

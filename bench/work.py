@@ -1,0 +1,88 @@
+"""The rows that are timed on a device: what each library runs, on which shapes, to which target."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .results import Target
+
+Shape = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Work:
+    """Functions of (library module, *inputs). `numpy` is for Precast and CuPy, and by default all."""
+
+    name: str
+    numpy: Callable[..., Any]
+    # Full-sized arrays that must be read or written.
+    passes: int
+    inputs: Callable[[Shape], list[tuple[int, ...]]] = lambda shape: [shape]
+    torch: Callable[..., Any] | None = None
+
+    def function(self, spelling: str) -> Callable[..., Any]:
+        return self.torch if spelling == "torch" and self.torch else self.numpy
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    work: Work
+    shape: Shape
+    target: Target | None
+    listed: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.work.name}, {self.shape[0]} x {self.shape[1]}"
+
+
+ADD = Work("add", lambda _, x, y: x + y, 3, lambda shape: [shape, shape])
+ADD_ROW = Work("add a row vector", lambda _, x, y: x + y, 2, lambda shape: [shape, shape[1:]])
+TRANSPOSE = Work(
+    "transposed copy", lambda xp, x: xp.ascontiguousarray(x.T), 2, torch=lambda _, x: x.T.contiguous()
+)
+SUM = Work("sum", lambda _, x: x.sum(), 1)
+VAR = Work("var", lambda _, x: x.var(), 1, torch=lambda _, x: x.var(correction=0))
+COLUMN_SUM = Work("column sum", lambda _, x: x.sum(0), 1)
+ROW_SUM = Work("row sum", lambda _, x: x.sum(1), 1)
+COLUMN_VAR = Work("column var", lambda _, x: x.var(0), 1, torch=lambda _, x: x.var(0, correction=0))
+COLUMN_CUMSUM = Work("cumsum down columns", lambda _, x: x.cumsum(0), 2)
+
+SQUARE, TALL, NARROW, TINY = (8192, 8192), (671088, 100), (4194304, 16), (32, 32)
+
+# Each work, its bound in floors, and its listed shapes.
+_DENSE = (
+    (ADD, 1.05, [SQUARE]),
+    (ADD_ROW, 1.1, [SQUARE]),
+    (TRANSPOSE, 1.15, [SQUARE]),
+    (SUM, 1.1, [SQUARE]),
+    (VAR, 1.1, [SQUARE]),
+    (COLUMN_SUM, 1.15, [TALL, NARROW]),
+    (ROW_SUM, 1.15, [TALL, NARROW]),
+    (COLUMN_VAR, 1.15, [TALL, NARROW]),
+    (COLUMN_CUMSUM, 1.7, [SQUARE, TALL]),
+)
+
+
+def listed_cases() -> Iterator[Case]:
+    for work in (ADD, COLUMN_SUM):
+        yield Case("calls", work, TINY, Target("PyTorch", 1.2))
+    for work, floors, shapes in _DENSE:
+        for shape in shapes:
+            yield Case("dense", work, shape, Target("floor", floors))
+
+
+def seeded_cases(seed: int) -> Iterator[Case]:
+    """For each work an odd, a tall, a wide and a tiny shape. Large ones keep the work's target."""
+    draw = random.Random(seed)
+    for work, floors, _ in _DENSE:
+        cells = draw.randrange(56 << 20, 64 << 20)
+        side, short, other = draw.randrange(4001, 12001, 2), *(round(2 ** draw.uniform(1, 9)) for _ in "ab")
+        for shape in ((side, (cells // side - 1) | 1), (cells // short, short), (other, cells // other)):
+            yield Case("dense", work, shape, Target("floor", floors), listed=False)
+        tiny = (draw.randrange(2, 100), draw.randrange(2, 100))
+        yield Case("calls", work, tiny, Target("PyTorch", 1.2), listed=False)
