@@ -60,8 +60,9 @@ class Nvrtc:
         if int(architecture.removeprefix("sm_")) not in known:
             choices = ", ".join(f"sm_{number}" for number in known)
             raise GenerationError(f"NVRTC cannot build for {architecture}. It knows {choices}.")
+        self._flags = (f"-arch={architecture}", "-std=c++17", "-default-device")
         # A hit in NVRTC's own cache would return no resource report.
-        self._flags = (f"-arch={architecture}", "-std=c++17", "--ptxas-options=-v", "--no-cache")
+        self._flags += ("--ptxas-options=-v", "--no-cache")
         self.version = ".".join(map(str, version))
         self.identity = ("nvrtc", self.version, *self._flags)
 

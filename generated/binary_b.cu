@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL(64) add_b(
+KERNEL(32) add_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] + y_cells[i]; });
 }
 
 // x - y.
-KERNEL(64) subtract_b(
+KERNEL(32) subtract_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] - y_cells[i]; });
 }
 
 // x * y.
-KERNEL(64) multiply_b(
+KERNEL(32) multiply_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] * y_cells[i]; });
 }
 
 // x / y.
-KERNEL(64) divide_b(
+KERNEL(32) divide_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] / y_cells[i]; });
 }
 
 // x to the power y.
-KERNEL(64) power_b(
+KERNEL(32) power_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return power(x_cells[i], y_cells[i]); });
 }
 
 // x / y, rounded down.
-KERNEL(64) floor_divide_b(
+KERNEL(32) floor_divide_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_divide(x_cells[i], y_cells[i]); });
 }
 
 // x modulo y, with the sign of y.
-KERNEL(64) remainder_b(
+KERNEL(32) remainder_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_remainder(x_cells[i], y_cells[i]); });
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL(64) minimum_b(
+KERNEL(32) minimum_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return minimum(x_cells[i], y_cells[i]); });
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL(64) maximum_b(
+KERNEL(32) maximum_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return maximum(x_cells[i], y_cells[i]); });

@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL(64) add_f(
+KERNEL(32) add_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] + y_cells[i]; });
 }
 
 // x - y.
-KERNEL(64) subtract_f(
+KERNEL(32) subtract_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] - y_cells[i]; });
 }
 
 // x * y.
-KERNEL(64) multiply_f(
+KERNEL(32) multiply_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] * y_cells[i]; });
 }
 
 // x / y.
-KERNEL(64) divide_f(
+KERNEL(32) divide_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] / y_cells[i]; });
 }
 
 // x to the power y.
-KERNEL(64) power_f(
+KERNEL(32) power_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return power(x_cells[i], y_cells[i]); });
 }
 
 // x / y, rounded down.
-KERNEL(64) floor_divide_f(
+KERNEL(32) floor_divide_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_divide(x_cells[i], y_cells[i]); });
 }
 
 // x modulo y, with the sign of y.
-KERNEL(64) remainder_f(
+KERNEL(32) remainder_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_remainder(x_cells[i], y_cells[i]); });
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL(64) minimum_f(
+KERNEL(32) minimum_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return minimum(x_cells[i], y_cells[i]); });
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL(64) maximum_f(
+KERNEL(32) maximum_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return maximum(x_cells[i], y_cells[i]); });

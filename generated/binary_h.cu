@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL(64) add_h(
+KERNEL(32) add_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] + y_cells[i]; });
 }
 
 // x - y.
-KERNEL(64) subtract_h(
+KERNEL(32) subtract_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] - y_cells[i]; });
 }
 
 // x * y.
-KERNEL(64) multiply_h(
+KERNEL(32) multiply_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] * y_cells[i]; });
 }
 
 // x / y.
-KERNEL(64) divide_h(
+KERNEL(32) divide_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] / y_cells[i]; });
 }
 
 // x to the power y.
-KERNEL(64) power_h(
+KERNEL(32) power_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return power(x_cells[i], y_cells[i]); });
 }
 
 // x / y, rounded down.
-KERNEL(64) floor_divide_h(
+KERNEL(32) floor_divide_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_divide(x_cells[i], y_cells[i]); });
 }
 
 // x modulo y, with the sign of y.
-KERNEL(64) remainder_h(
+KERNEL(32) remainder_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return floor_remainder(x_cells[i], y_cells[i]); });
 }
 
 // The smaller of x and y; NaN if either is.
-KERNEL(64) minimum_h(
+KERNEL(32) minimum_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return minimum(x_cells[i], y_cells[i]); });
 }
 
 // The larger of x and y; NaN if either is.
-KERNEL(64) maximum_h(
+KERNEL(32) maximum_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return maximum(x_cells[i], y_cells[i]); });

@@ -2,26 +2,26 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL(64) add_i(
+KERNEL(32) add_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] + y_cells[i]; });
 }
 
 // x - y.
-KERNEL(64) subtract_i(
+KERNEL(32) subtract_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] - y_cells[i]; });

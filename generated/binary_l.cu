@@ -2,26 +2,26 @@
 #include "cellwise.cuh"
 
 // x + y.
-KERNEL(64) add_l(
+KERNEL(32) add_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] + y_cells[i]; });
 }
 
 // x - y.
-KERNEL(64) subtract_l(
+KERNEL(32) subtract_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] - y_cells[i]; });

@@ -2,56 +2,56 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL(64) from_float64_b(
+KERNEL(32) from_float64_b(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from float32.
-KERNEL(64) from_float32_b(
+KERNEL(32) from_float32_b(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from float16.
-KERNEL(64) from_float16_b(
+KERNEL(32) from_float16_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from int32.
-KERNEL(64) from_int32_b(
+KERNEL(32) from_int32_b(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from int64.
-KERNEL(64) from_int64_b(
+KERNEL(32) from_int64_b(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }

@@ -2,56 +2,56 @@
 #include "cellwise.cuh"
 
 // x, converted from float64.
-KERNEL(64) from_float64_i(
+KERNEL(32) from_float64_i(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from float32.
-KERNEL(64) from_float32_i(
+KERNEL(32) from_float32_i(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from float16.
-KERNEL(64) from_float16_i(
+KERNEL(32) from_float16_i(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from bfloat16.
-KERNEL(64) from_bfloat16_i(
+KERNEL(32) from_bfloat16_i(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }
 
 // x, converted from int64.
-KERNEL(64) from_int64_i(
+KERNEL(32) from_int64_i(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i]; });
 }

@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL(64) axpy_b(
+KERNEL(32) axpy_b(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto alpha_value = scalar(alpha);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -17,40 +17,40 @@ KERNEL(64) axpy_b(
 }
 
 // 1 - x * y.
-KERNEL(64) one_minus_multiply_b(
+KERNEL(32) one_minus_multiply_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return float(1) - (x_cells[i] * y_cells[i]); });
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL(64) subtract_nonzero_b(
+KERNEL(32) subtract_nonzero_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return choose(x_cells[i] != float(0), x_cells[i] - y_cells[i], float(0)); });
 }
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_b(
+KERNEL(32) where_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> condition,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -58,14 +58,14 @@ KERNEL(64) where_b(
 }
 
 // x, limited to a range.
-KERNEL(64) clip_b(
+KERNEL(32) clip_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> low,
     CONSTANT Operand<__nv_bfloat16> high,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto low_cells = load(low, walk);
   const auto high_cells = load(high, walk);

@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL(64) axpy_d(
+KERNEL(32) axpy_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> alpha,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto alpha_value = scalar(alpha);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -17,40 +17,40 @@ KERNEL(64) axpy_d(
 }
 
 // 1 - x * y.
-KERNEL(64) one_minus_multiply_d(
+KERNEL(32) one_minus_multiply_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return double(1) - (x_cells[i] * y_cells[i]); });
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL(64) subtract_nonzero_d(
+KERNEL(32) subtract_nonzero_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return choose(x_cells[i] != double(0), x_cells[i] - y_cells[i], double(0)); });
 }
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_d(
+KERNEL(32) where_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> condition,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -58,14 +58,14 @@ KERNEL(64) where_d(
 }
 
 // x, limited to a range.
-KERNEL(64) clip_d(
+KERNEL(32) clip_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> low,
     CONSTANT Operand<double> high,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto low_cells = load(low, walk);
   const auto high_cells = load(high, walk);

@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL(64) axpy_f(
+KERNEL(32) axpy_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto alpha_value = scalar(alpha);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -17,40 +17,40 @@ KERNEL(64) axpy_f(
 }
 
 // 1 - x * y.
-KERNEL(64) one_minus_multiply_f(
+KERNEL(32) one_minus_multiply_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return float(1) - (x_cells[i] * y_cells[i]); });
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL(64) subtract_nonzero_f(
+KERNEL(32) subtract_nonzero_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return choose(x_cells[i] != float(0), x_cells[i] - y_cells[i], float(0)); });
 }
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_f(
+KERNEL(32) where_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> condition,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -58,14 +58,14 @@ KERNEL(64) where_f(
 }
 
 // x, limited to a range.
-KERNEL(64) clip_f(
+KERNEL(32) clip_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> low,
     CONSTANT Operand<float> high,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto low_cells = load(low, walk);
   const auto high_cells = load(high, walk);

@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // alpha * x + y.
-KERNEL(64) axpy_h(
+KERNEL(32) axpy_h(
     CONSTANT Cells cells,
     CONSTANT Operand<float> alpha,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto alpha_value = scalar(alpha);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -17,40 +17,40 @@ KERNEL(64) axpy_h(
 }
 
 // 1 - x * y.
-KERNEL(64) one_minus_multiply_h(
+KERNEL(32) one_minus_multiply_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return float(1) - (x_cells[i] * y_cells[i]); });
 }
 
 // x - y where x is nonzero, else 0.
-KERNEL(64) subtract_nonzero_h(
+KERNEL(32) subtract_nonzero_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return choose(x_cells[i] != float(0), x_cells[i] - y_cells[i], float(0)); });
 }
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_h(
+KERNEL(32) where_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> condition,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> y,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
@@ -58,14 +58,14 @@ KERNEL(64) where_h(
 }
 
 // x, limited to a range.
-KERNEL(64) clip_h(
+KERNEL(32) clip_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> low,
     CONSTANT Operand<__half> high,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto low_cells = load(low, walk);
   const auto high_cells = load(high, walk);

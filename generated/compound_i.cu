@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_i(
+KERNEL(32) where_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> condition,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);

@@ -2,14 +2,14 @@
 #include "cellwise.cuh"
 
 // x where the condition is nonzero, else y.
-KERNEL(64) where_l(
+KERNEL(32) where_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> condition,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto condition_cells = load(condition, walk);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);

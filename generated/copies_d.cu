@@ -3,12 +3,12 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL(64) copy_d(
+KERNEL(32) copy_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store(out, walk, x_cells);
 }

@@ -3,12 +3,12 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL(64) copy_f(
+KERNEL(32) copy_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   store(out, walk, x_cells);
 }

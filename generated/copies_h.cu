@@ -3,12 +3,12 @@
 #include "transpose.cuh"
 
 // x in another layout, or a number in every cell.
-KERNEL(64) copy_h(
+KERNEL(32) copy_h(
     CONSTANT Cells cells,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store(out, walk, x_cells);
 }

@@ -2,155 +2,155 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL(64) exp_b(
+KERNEL(32) exp_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return exp(x_cells[i]); });
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL(64) expm1_b(
+KERNEL(32) expm1_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return expm1(x_cells[i]); });
 }
 
 // The natural logarithm of x.
-KERNEL(64) log_b(
+KERNEL(32) log_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return log(x_cells[i]); });
 }
 
 // log(1 + x), accurate near 0.
-KERNEL(64) log1p_b(
+KERNEL(32) log1p_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return log1p(x_cells[i]); });
 }
 
 // The sine of x.
-KERNEL(64) sin_b(
+KERNEL(32) sin_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sine(x_cells[i]); });
 }
 
 // The cosine of x.
-KERNEL(64) cos_b(
+KERNEL(32) cos_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return cosine(x_cells[i]); });
 }
 
 // The tangent of x.
-KERNEL(64) tan_b(
+KERNEL(32) tan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return tangent(x_cells[i]); });
 }
 
 // The inverse sine of x.
-KERNEL(64) asin_b(
+KERNEL(32) asin_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return asin(x_cells[i]); });
 }
 
 // The inverse cosine of x.
-KERNEL(64) acos_b(
+KERNEL(32) acos_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return acos(x_cells[i]); });
 }
 
 // The inverse tangent of x.
-KERNEL(64) atan_b(
+KERNEL(32) atan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return atan(x_cells[i]); });
 }
 
 // The hyperbolic sine of x.
-KERNEL(64) sinh_b(
+KERNEL(32) sinh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sinh(x_cells[i]); });
 }
 
 // The hyperbolic cosine of x.
-KERNEL(64) cosh_b(
+KERNEL(32) cosh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return cosh(x_cells[i]); });
 }
 
 // The hyperbolic tangent of x.
-KERNEL(64) tanh_b(
+KERNEL(32) tanh_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return tanh(x_cells[i]); });
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL(64) sigmoid_b(
+KERNEL(32) sigmoid_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return float(1) / (float(1) + exp(-x_cells[i])); });
 }

@@ -2,155 +2,155 @@
 #include "cellwise.cuh"
 
 // e to the power x.
-KERNEL(64) exp_d(
+KERNEL(32) exp_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return exp(x_cells[i]); });
 }
 
 // exp(x) - 1, accurate near 0.
-KERNEL(64) expm1_d(
+KERNEL(32) expm1_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return expm1(x_cells[i]); });
 }
 
 // The natural logarithm of x.
-KERNEL(64) log_d(
+KERNEL(32) log_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return log(x_cells[i]); });
 }
 
 // log(1 + x), accurate near 0.
-KERNEL(64) log1p_d(
+KERNEL(32) log1p_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return log1p(x_cells[i]); });
 }
 
 // The sine of x.
-KERNEL(64) sin_d(
+KERNEL(32) sin_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sine(x_cells[i]); });
 }
 
 // The cosine of x.
-KERNEL(64) cos_d(
+KERNEL(32) cos_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return cosine(x_cells[i]); });
 }
 
 // The tangent of x.
-KERNEL(64) tan_d(
+KERNEL(32) tan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return tangent(x_cells[i]); });
 }
 
 // The inverse sine of x.
-KERNEL(64) asin_d(
+KERNEL(32) asin_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return asin(x_cells[i]); });
 }
 
 // The inverse cosine of x.
-KERNEL(64) acos_d(
+KERNEL(32) acos_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return acos(x_cells[i]); });
 }
 
 // The inverse tangent of x.
-KERNEL(64) atan_d(
+KERNEL(32) atan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return atan(x_cells[i]); });
 }
 
 // The hyperbolic sine of x.
-KERNEL(64) sinh_d(
+KERNEL(32) sinh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sinh(x_cells[i]); });
 }
 
 // The hyperbolic cosine of x.
-KERNEL(64) cosh_d(
+KERNEL(32) cosh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return cosh(x_cells[i]); });
 }
 
 // The hyperbolic tangent of x.
-KERNEL(64) tanh_d(
+KERNEL(32) tanh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return tanh(x_cells[i]); });
 }
 
 // 1 / (1 + exp(-x)).
-KERNEL(64) sigmoid_d(
+KERNEL(32) sigmoid_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return double(1) / (double(1) + exp(-x_cells[i])); });
 }

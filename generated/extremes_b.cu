@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // min of long lines, streamed through registers.
-KERNEL(80) min_sweep_b(
+KERNEL(64) min_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,12 +15,12 @@ KERNEL(80) min_sweep_b(
   await_previous_kernel();
   using State = Minimum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_sweep<State, 8, 4>(partition, sweep_rows, chain, partials, tickets, terms, emit);
+  reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, terms, emit);
 }
 
 // min of short lines, many to a block.
@@ -33,7 +33,7 @@ KERNEL(64) min_tile_b(
   await_previous_kernel();
   using State = Minimum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -42,7 +42,7 @@ KERNEL(64) min_tile_b(
 }
 
 // max of long lines, streamed through registers.
-KERNEL(80) max_sweep_b(
+KERNEL(64) max_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,12 +54,12 @@ KERNEL(80) max_sweep_b(
   await_previous_kernel();
   using State = Maximum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_sweep<State, 8, 4>(partition, sweep_rows, chain, partials, tickets, terms, emit);
+  reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, terms, emit);
 }
 
 // max of short lines, many to a block.
@@ -72,7 +72,7 @@ KERNEL(64) max_tile_b(
   await_previous_kernel();
   using State = Maximum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -81,7 +81,7 @@ KERNEL(64) max_tile_b(
 }
 
 // argmin of long lines, streamed through registers.
-KERNEL(80) argmin_sweep_b(
+KERNEL(64) argmin_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -93,7 +93,7 @@ KERNEL(80) argmin_sweep_b(
   await_previous_kernel();
   using State = ArgMinimum<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<4, 8>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -111,7 +111,7 @@ KERNEL(64) argmin_tile_b(
   await_previous_kernel();
   using State = ArgMinimum<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -120,7 +120,7 @@ KERNEL(64) argmin_tile_b(
 }
 
 // argmax of long lines, streamed through registers.
-KERNEL(80) argmax_sweep_b(
+KERNEL(64) argmax_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -132,7 +132,7 @@ KERNEL(80) argmax_sweep_b(
   await_previous_kernel();
   using State = ArgMaximum<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<4, 8>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -150,7 +150,7 @@ KERNEL(64) argmax_tile_b(
   await_previous_kernel();
   using State = ArgMaximum<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };

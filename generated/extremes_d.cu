@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // min of long lines, streamed through registers.
-KERNEL(80) min_sweep_d(
+KERNEL(64) min_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,7 +15,7 @@ KERNEL(80) min_sweep_d(
   await_previous_kernel();
   using State = Minimum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -33,16 +33,16 @@ KERNEL(64) min_tile_d(
   await_previous_kernel();
   using State = Minimum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }
 
 // max of long lines, streamed through registers.
-KERNEL(80) max_sweep_d(
+KERNEL(64) max_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,7 +54,7 @@ KERNEL(80) max_sweep_d(
   await_previous_kernel();
   using State = Maximum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -72,16 +72,16 @@ KERNEL(64) max_tile_d(
   await_previous_kernel();
   using State = Maximum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }
 
 // argmin of long lines, streamed through registers.
-KERNEL(80) argmin_sweep_d(
+KERNEL(64) argmin_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -93,7 +93,7 @@ KERNEL(80) argmin_sweep_d(
   await_previous_kernel();
   using State = ArgMinimum<double>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -111,16 +111,16 @@ KERNEL(64) argmin_tile_d(
   await_previous_kernel();
   using State = ArgMinimum<double>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }
 
 // argmax of long lines, streamed through registers.
-KERNEL(80) argmax_sweep_d(
+KERNEL(64) argmax_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -132,7 +132,7 @@ KERNEL(80) argmax_sweep_d(
   await_previous_kernel();
   using State = ArgMaximum<double>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -150,10 +150,10 @@ KERNEL(64) argmax_tile_d(
   await_previous_kernel();
   using State = ArgMaximum<double>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }

@@ -3,7 +3,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL(128) take_b(
+KERNEL(40) take_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     i64 stride,
@@ -12,7 +12,7 @@ KERNEL(128) take_b(
     void* fault,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  take<8, 2>(cells, x, stride, indices, limit, fault, out);
+  take<4, 1>(cells, x, stride, indices, limit, fault, out);
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.

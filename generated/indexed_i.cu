@@ -3,7 +3,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL(128) take_i(
+KERNEL(40) take_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     i64 stride,
@@ -12,7 +12,7 @@ KERNEL(128) take_i(
     void* fault,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  take<4, 2>(cells, x, stride, indices, limit, fault, out);
+  take<4, 1>(cells, x, stride, indices, limit, fault, out);
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.

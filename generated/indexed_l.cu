@@ -5,7 +5,7 @@
 #include "take.cuh"
 
 // x, moved by `stride` bytes for each unit of the index.
-KERNEL(128) take_l(
+KERNEL(40) take_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     i64 stride,
@@ -14,7 +14,7 @@ KERNEL(128) take_l(
     void* fault,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  take<2, 2>(cells, x, stride, indices, limit, fault, out);
+  take<2, 1>(cells, x, stride, indices, limit, fault, out);
 }
 
 // Adds sorted rows into `out`, and passes on those whose run may cross a chunk.

@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL(64) equal_b(
+KERNEL(32) equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == y_cells[i]; });
 }
 
 // 1 where x != y, else 0.
-KERNEL(64) not_equal_b(
+KERNEL(32) not_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != y_cells[i]; });
 }
 
 // 1 where x < y, else 0.
-KERNEL(64) less_b(
+KERNEL(32) less_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] < y_cells[i]; });
 }
 
 // 1 where x <= y, else 0.
-KERNEL(64) less_equal_b(
+KERNEL(32) less_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] <= y_cells[i]; });
 }
 
 // 1 where x > y, else 0.
-KERNEL(64) greater_b(
+KERNEL(32) greater_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] > y_cells[i]; });
 }
 
 // 1 where x >= y, else 0.
-KERNEL(64) greater_equal_b(
+KERNEL(32) greater_equal_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] >= y_cells[i]; });
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL(64) logical_and_b(
+KERNEL(32) logical_and_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) && (y_cells[i] != float(0)); });
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL(64) logical_or_b(
+KERNEL(32) logical_or_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) || (y_cells[i] != float(0)); });
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL(64) logical_xor_b(
+KERNEL(32) logical_xor_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> y,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) != (y_cells[i] != float(0)); });

@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL(64) equal_d(
+KERNEL(32) equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == y_cells[i]; });
 }
 
 // 1 where x != y, else 0.
-KERNEL(64) not_equal_d(
+KERNEL(32) not_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != y_cells[i]; });
 }
 
 // 1 where x < y, else 0.
-KERNEL(64) less_d(
+KERNEL(32) less_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] < y_cells[i]; });
 }
 
 // 1 where x <= y, else 0.
-KERNEL(64) less_equal_d(
+KERNEL(32) less_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] <= y_cells[i]; });
 }
 
 // 1 where x > y, else 0.
-KERNEL(64) greater_d(
+KERNEL(32) greater_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] > y_cells[i]; });
 }
 
 // 1 where x >= y, else 0.
-KERNEL(64) greater_equal_d(
+KERNEL(32) greater_equal_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] >= y_cells[i]; });
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL(64) logical_and_d(
+KERNEL(32) logical_and_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != double(0)) && (y_cells[i] != double(0)); });
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL(64) logical_or_d(
+KERNEL(32) logical_or_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != double(0)) || (y_cells[i] != double(0)); });
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL(64) logical_xor_d(
+KERNEL(32) logical_xor_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != double(0)) != (y_cells[i] != double(0)); });

@@ -2,117 +2,117 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL(64) equal_f(
+KERNEL(32) equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == y_cells[i]; });
 }
 
 // 1 where x != y, else 0.
-KERNEL(64) not_equal_f(
+KERNEL(32) not_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != y_cells[i]; });
 }
 
 // 1 where x < y, else 0.
-KERNEL(64) less_f(
+KERNEL(32) less_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] < y_cells[i]; });
 }
 
 // 1 where x <= y, else 0.
-KERNEL(64) less_equal_f(
+KERNEL(32) less_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] <= y_cells[i]; });
 }
 
 // 1 where x > y, else 0.
-KERNEL(64) greater_f(
+KERNEL(32) greater_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] > y_cells[i]; });
 }
 
 // 1 where x >= y, else 0.
-KERNEL(64) greater_equal_f(
+KERNEL(32) greater_equal_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] >= y_cells[i]; });
 }
 
 // 1 where each of x and y is nonzero, else 0.
-KERNEL(64) logical_and_f(
+KERNEL(32) logical_and_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) && (y_cells[i] != float(0)); });
 }
 
 // 1 where x or y is nonzero, else 0.
-KERNEL(64) logical_or_f(
+KERNEL(32) logical_or_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) || (y_cells[i] != float(0)); });
 }
 
 // 1 where exactly one of x and y is nonzero, else 0.
-KERNEL(64) logical_xor_f(
+KERNEL(32) logical_xor_f(
     CONSTANT Cells cells,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> y,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return (x_cells[i] != float(0)) != (y_cells[i] != float(0)); });

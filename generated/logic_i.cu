@@ -2,78 +2,78 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL(64) equal_i(
+KERNEL(32) equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == y_cells[i]; });
 }
 
 // 1 where x != y, else 0.
-KERNEL(64) not_equal_i(
+KERNEL(32) not_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != y_cells[i]; });
 }
 
 // 1 where x < y, else 0.
-KERNEL(64) less_i(
+KERNEL(32) less_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] < y_cells[i]; });
 }
 
 // 1 where x <= y, else 0.
-KERNEL(64) less_equal_i(
+KERNEL(32) less_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] <= y_cells[i]; });
 }
 
 // 1 where x > y, else 0.
-KERNEL(64) greater_i(
+KERNEL(32) greater_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] > y_cells[i]; });
 }
 
 // 1 where x >= y, else 0.
-KERNEL(64) greater_equal_i(
+KERNEL(32) greater_equal_i(
     CONSTANT Cells cells,
     CONSTANT Operand<int> x,
     CONSTANT Operand<int> y,
     CONSTANT Operand<int> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<4, 2>(cells);
+  const auto walk = walk_cells<4, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] >= y_cells[i]; });

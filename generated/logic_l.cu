@@ -2,78 +2,78 @@
 #include "cellwise.cuh"
 
 // 1 where x == y, else 0.
-KERNEL(64) equal_l(
+KERNEL(32) equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == y_cells[i]; });
 }
 
 // 1 where x != y, else 0.
-KERNEL(64) not_equal_l(
+KERNEL(32) not_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != y_cells[i]; });
 }
 
 // 1 where x < y, else 0.
-KERNEL(64) less_l(
+KERNEL(32) less_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] < y_cells[i]; });
 }
 
 // 1 where x <= y, else 0.
-KERNEL(64) less_equal_l(
+KERNEL(32) less_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] <= y_cells[i]; });
 }
 
 // 1 where x > y, else 0.
-KERNEL(64) greater_l(
+KERNEL(32) greater_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] > y_cells[i]; });
 }
 
 // 1 where x >= y, else 0.
-KERNEL(64) greater_equal_l(
+KERNEL(32) greater_equal_l(
     CONSTANT Cells cells,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> y,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto y_cells = load(y, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] >= y_cells[i]; });

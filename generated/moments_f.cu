@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // prod of long lines, streamed through registers.
-KERNEL(80) prod_sweep_f(
+KERNEL(64) prod_sweep_f(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,7 +15,7 @@ KERNEL(80) prod_sweep_f(
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<4, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -33,16 +33,16 @@ KERNEL(64) prod_tile_f(
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<4, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 4, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 4, 8, 1>(partition, runs, terms, emit);
 }
 
 // var of long lines, streamed through registers.
-KERNEL(80) var_sweep_f(
+KERNEL(64) var_sweep_f(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,7 +54,7 @@ KERNEL(80) var_sweep_f(
   await_previous_kernel();
   using State = Variance<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<4, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -72,10 +72,10 @@ KERNEL(64) var_tile_f(
   await_previous_kernel();
   using State = Variance<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<4, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 4, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 4, 8, 1>(partition, runs, terms, emit);
 }

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // prod of long lines, streamed through registers.
-KERNEL(80) prod_sweep_h(
+KERNEL(64) prod_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,7 +15,7 @@ KERNEL(80) prod_sweep_h(
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<4, 8>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -33,7 +33,7 @@ KERNEL(64) prod_tile_h(
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -42,7 +42,7 @@ KERNEL(64) prod_tile_h(
 }
 
 // var of long lines, streamed through registers.
-KERNEL(80) var_sweep_h(
+KERNEL(64) var_sweep_h(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,7 +54,7 @@ KERNEL(80) var_sweep_h(
   await_previous_kernel();
   using State = Variance<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<4, 8>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -72,7 +72,7 @@ KERNEL(64) var_tile_h(
   await_previous_kernel();
   using State = Variance<float>;
   static_assert(sizeof(State) == 16);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };

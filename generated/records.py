@@ -18,18 +18,30 @@ SEGMENT_CHUNK = 32
 SHARED_BINS = 8192
 
 
-class Step(NamedTuple):
-    """Where an outer axis moves on: `jump` bytes are added once for every so many cells."""
+class Divisor(NamedTuple):
+    """Divides a number below 2^31 by a fixed one above 1."""
 
     multiplier: int
     shift: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=II",
+            self.multiplier,
+            self.shift,
+        )
+
+
+class Step(NamedTuple):
+    """Where an outer axis moves on."""
+
+    cells: Divisor
     jump: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIq",
-            self.multiplier,
-            self.shift,
+            "=8sq",
+            self.cells.pack(),
             self.jump,
         )
 
@@ -40,7 +52,7 @@ class IndexMap(NamedTuple):
     stride: int
     access: int
     step_count: int
-    simple_steps: int
+    linear: int
     steps: tuple[Step, ...]
 
     def pack(self) -> bytes:
@@ -51,7 +63,7 @@ class IndexMap(NamedTuple):
             self.stride,
             self.access,
             self.step_count,
-            self.simple_steps,
+            self.linear,
             b"".join([item.pack() for item in self.steps]),
         )
 
@@ -81,11 +93,13 @@ class Partition(NamedTuple):
     width: int
     bands: int
     strips: int
+    by_bands: Divisor
+    by_strips: Divisor
     packed: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIIIIIIII",
+            "=IIIIIIII8s8sI",
             self.outer,
             self.length,
             self.inner,
@@ -94,6 +108,8 @@ class Partition(NamedTuple):
             self.width,
             self.bands,
             self.strips,
+            self.by_bands.pack(),
+            self.by_strips.pack(),
             self.packed,
         )
 

@@ -6,13 +6,14 @@ KERNEL(64) cumsum_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 4, 2>(partition, runs, chain, ledger, out, x);
+  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running product.
@@ -20,13 +21,14 @@ KERNEL(64) cumprod_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Product<double>;
   static_assert(sizeof(State) == 16);
-  scan<State, 2, 4, 2>(partition, runs, chain, ledger, out, x);
+  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running minimum.
@@ -34,13 +36,14 @@ KERNEL(64) cummin_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Minimum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 4, 2>(partition, runs, chain, ledger, out, x);
+  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running maximum.
@@ -48,13 +51,14 @@ KERNEL(64) cummax_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Maximum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 4, 2>(partition, runs, chain, ledger, out, x);
+  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
@@ -62,6 +66,7 @@ KERNEL(64) linear_recurrence_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<double> a,
     CONSTANT Operand<double> b,
@@ -69,5 +74,5 @@ KERNEL(64) linear_recurrence_d(
   await_previous_kernel();
   using State = Recurrence<double>;
   static_assert(sizeof(State) == 24);
-  scan<State, 2, 2, 2>(partition, runs, chain, ledger, out, a, b);
+  scan<State, 2, 4, 1>(partition, runs, chain, lag, ledger, out, a, b);
 }

@@ -6,13 +6,14 @@ KERNEL(64) cumsum_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, ledger, out, x);
+  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running product.
@@ -20,13 +21,14 @@ KERNEL(64) cumprod_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  scan<State, 8, 4, 1>(partition, runs, chain, ledger, out, x);
+  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running minimum.
@@ -34,13 +36,14 @@ KERNEL(64) cummin_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
   using State = Minimum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, ledger, out, x);
+  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // The running maximum.
@@ -48,13 +51,14 @@ KERNEL(64) cummax_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
   using State = Maximum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, ledger, out, x);
+  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
@@ -62,6 +66,7 @@ KERNEL(64) linear_recurrence_h(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
+    u32 lag,
     void* ledger,
     CONSTANT Operand<__half> a,
     CONSTANT Operand<__half> b,
@@ -69,5 +74,5 @@ KERNEL(64) linear_recurrence_h(
   await_previous_kernel();
   using State = Recurrence<float>;
   static_assert(sizeof(State) == 12);
-  scan<State, 8, 2, 1>(partition, runs, chain, ledger, out, a, b);
+  scan<State, 8, 2, 1>(partition, runs, chain, lag, ledger, out, a, b);
 }

@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // sum of long lines, streamed through registers.
-KERNEL(80) sum_sweep_b(
+KERNEL(64) sum_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,12 +15,12 @@ KERNEL(80) sum_sweep_b(
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_sweep<State, 8, 4>(partition, sweep_rows, chain, partials, tickets, terms, emit);
+  reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, terms, emit);
 }
 
 // sum of short lines, many to a block.
@@ -33,7 +33,7 @@ KERNEL(64) sum_tile_b(
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -42,7 +42,7 @@ KERNEL(64) sum_tile_b(
 }
 
 // sum_squares of long lines, streamed through registers.
-KERNEL(80) sum_squares_sweep_b(
+KERNEL(64) sum_squares_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,12 +54,12 @@ KERNEL(80) sum_squares_sweep_b(
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i] * x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_sweep<State, 8, 4>(partition, sweep_rows, chain, partials, tickets, terms, emit);
+  reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, terms, emit);
 }
 
 // sum_squares of short lines, many to a block.
@@ -72,7 +72,7 @@ KERNEL(64) sum_squares_tile_b(
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i] * x_cells[i]; };
   };
@@ -81,7 +81,7 @@ KERNEL(64) sum_squares_tile_b(
 }
 
 // count_nonzero of long lines, streamed through registers.
-KERNEL(80) count_nonzero_sweep_b(
+KERNEL(64) count_nonzero_sweep_b(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -93,7 +93,7 @@ KERNEL(80) count_nonzero_sweep_b(
   await_previous_kernel();
   using State = Count<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<4, 8>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
@@ -111,7 +111,7 @@ KERNEL(64) count_nonzero_tile_b(
   await_previous_kernel();
   using State = Count<float>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<8, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };

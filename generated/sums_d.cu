@@ -3,7 +3,7 @@
 #include "reduce_tile.cuh"
 
 // sum of long lines, streamed through registers.
-KERNEL(80) sum_sweep_d(
+KERNEL(64) sum_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -15,7 +15,7 @@ KERNEL(80) sum_sweep_d(
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -33,16 +33,16 @@ KERNEL(64) sum_tile_d(
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }
 
 // sum_squares of long lines, streamed through registers.
-KERNEL(80) sum_squares_sweep_d(
+KERNEL(64) sum_squares_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -54,7 +54,7 @@ KERNEL(80) sum_squares_sweep_d(
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i] * x_cells[i]; };
   };
@@ -72,16 +72,16 @@ KERNEL(64) sum_squares_tile_d(
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i] * x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }
 
 // count_nonzero of long lines, streamed through registers.
-KERNEL(80) count_nonzero_sweep_d(
+KERNEL(64) count_nonzero_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -93,7 +93,7 @@ KERNEL(80) count_nonzero_sweep_d(
   await_previous_kernel();
   using State = Count<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
@@ -111,10 +111,10 @@ KERNEL(64) count_nonzero_tile_d(
   await_previous_kernel();
   using State = Count<double>;
   static_assert(sizeof(State) == 8);
-  const auto terms = [&](const Walk<2, 4>& walk) {
+  const auto terms = [&](const auto& walk) {
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
   const auto emit = [&](u32 line, const State& state) { put(out, line, state.result(finish)); };
-  reduce_tile<State, 2, 4, 2>(partition, runs, terms, emit);
+  reduce_tile<State, 2, 8, 1>(partition, runs, terms, emit);
 }

@@ -53,11 +53,17 @@ template <> struct Element<i64> {
 
 template <class T> using Compute = typename Element<T>::Compute;
 
-// Where an outer axis moves on: `jump` bytes are added once for every so many cells.
+// Divides a number below 2^31 by a fixed one above 1.
+struct Divisor {
+  u32 multiplier;  // of the dividend
+  u32 shift;  // of the product's high word
+};
+static_assert(sizeof(Divisor) == 8);
+
+// Where an outer axis moves on.
 struct Step {
-  u32 multiplier;  // with `shift`, divides an index by that many cells
-  u32 shift;  // applied to the high word of the product
-  i64 jump;  // bytes
+  Divisor cells;  // between two moves
+  i64 jump;  // bytes added at each
 };
 static_assert(sizeof(Step) == 16);
 
@@ -66,7 +72,7 @@ struct IndexMap {
   i64 stride;  // bytes between neighbours along the innermost axis
   u32 access;  // whether a packet is a number, one aligned load, or scattered
   u32 step_count;  // axes besides the innermost
-  u32 simple_steps;  // the same if `stride` and the jumps fit 32 bits, else more
+  u32 linear;  // whether this is an array with no steps whose stride fits 32 bits
   Step steps[7];  // from the inside out
 };
 static_assert(sizeof(IndexMap) == 136);
@@ -88,9 +94,11 @@ struct Partition {
   u32 width;  // of a box, along `inner`
   u32 bands;  // boxes along `length`
   u32 strips;  // boxes along `inner`
+  Divisor by_bands;  // if there are several
+  Divisor by_strips;  // if there are several
   u32 packed;  // whether threads should own runs of neighbouring cells
 };
-static_assert(sizeof(Partition) == 36);
+static_assert(sizeof(Partition) == 52);
 
 // How the bands of a line pass states through a tree in scratch memory, across launches too.
 struct Chain {

@@ -2,113 +2,113 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL(64) square_b(
+KERNEL(32) square_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] * x_cells[i]; });
 }
 
 // The square root of x.
-KERNEL(64) sqrt_b(
+KERNEL(32) sqrt_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sqrt(x_cells[i]); });
 }
 
 // -x.
-KERNEL(64) negative_b(
+KERNEL(32) negative_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return -x_cells[i]; });
 }
 
 // The absolute value of x.
-KERNEL(64) abs_b(
+KERNEL(32) abs_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return fabs(x_cells[i]); });
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL(64) sign_b(
+KERNEL(32) sign_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sign(x_cells[i]); });
 }
 
 // 1 / sqrt(x).
-KERNEL(64) rsqrt_b(
+KERNEL(32) rsqrt_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return rsqrt(x_cells[i]); });
 }
 
 // x, rounded down.
-KERNEL(64) floor_b(
+KERNEL(32) floor_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return floor(x_cells[i]); });
 }
 
 // x, rounded up.
-KERNEL(64) ceil_b(
+KERNEL(32) ceil_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return ceil(x_cells[i]); });
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL(64) round_b(
+KERNEL(32) round_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return rint(x_cells[i]); });
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL(64) round_scaled_b(
+KERNEL(32) round_scaled_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<float> up,
     CONSTANT Operand<float> down,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto up_value = scalar(up);
   const auto down_value = scalar(down);
@@ -116,34 +116,34 @@ KERNEL(64) round_scaled_b(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL(64) relu_b(
+KERNEL(32) relu_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return maximum(x_cells[i], float(0)); });
 }
 
 // 1 where x is 0, else 0.
-KERNEL(64) logical_not_b(
+KERNEL(32) logical_not_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == float(0); });
 }
 
 // 1 where x is NaN, else 0.
-KERNEL(64) isnan_b(
+KERNEL(32) isnan_b(
     CONSTANT Cells cells,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<8, 2>(cells);
+  const auto walk = walk_cells<8, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != x_cells[i]; });
 }

@@ -2,113 +2,113 @@
 #include "cellwise.cuh"
 
 // x * x.
-KERNEL(64) square_d(
+KERNEL(32) square_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] * x_cells[i]; });
 }
 
 // The square root of x.
-KERNEL(64) sqrt_d(
+KERNEL(32) sqrt_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sqrt(x_cells[i]); });
 }
 
 // -x.
-KERNEL(64) negative_d(
+KERNEL(32) negative_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return -x_cells[i]; });
 }
 
 // The absolute value of x.
-KERNEL(64) abs_d(
+KERNEL(32) abs_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return fabs(x_cells[i]); });
 }
 
 // -1, 0 or 1 by the sign of x; NaN for NaN.
-KERNEL(64) sign_d(
+KERNEL(32) sign_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return sign(x_cells[i]); });
 }
 
 // 1 / sqrt(x).
-KERNEL(64) rsqrt_d(
+KERNEL(32) rsqrt_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return rsqrt(x_cells[i]); });
 }
 
 // x, rounded down.
-KERNEL(64) floor_d(
+KERNEL(32) floor_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return floor(x_cells[i]); });
 }
 
 // x, rounded up.
-KERNEL(64) ceil_d(
+KERNEL(32) ceil_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return ceil(x_cells[i]); });
 }
 
 // x, rounded to the nearest, ties to even.
-KERNEL(64) round_d(
+KERNEL(32) round_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return rint(x_cells[i]); });
 }
 
 // x, rounded to a multiple of down / up.
-KERNEL(64) round_scaled_d(
+KERNEL(32) round_scaled_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> up,
     CONSTANT Operand<double> down,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   const auto up_value = scalar(up);
   const auto down_value = scalar(down);
@@ -116,34 +116,34 @@ KERNEL(64) round_scaled_d(
 }
 
 // x where it is positive or NaN, else 0.
-KERNEL(64) relu_d(
+KERNEL(32) relu_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return maximum(x_cells[i], double(0)); });
 }
 
 // 1 where x is 0, else 0.
-KERNEL(64) logical_not_d(
+KERNEL(32) logical_not_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] == double(0); });
 }
 
 // 1 where x is NaN, else 0.
-KERNEL(64) isnan_d(
+KERNEL(32) isnan_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  const auto walk = walk_cells<2, 2>(cells);
+  const auto walk = walk_cells<2, 1>(cells);
   const auto x_cells = load(x, walk);
   store_each(out, walk, [&](int i) { return x_cells[i] != x_cells[i]; });
 }

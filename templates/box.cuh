@@ -13,10 +13,11 @@ struct Box {
   u32 gap;
 
   // Blocks run through strips, then bands, so a box's predecessor on its lines starts before it.
-  DEVICE explicit Box(const Partition& all) {
-    const u32 strip = blockIdx.x % all.strips, rest = blockIdx.x / all.strips;
-    const u32 layer = rest / all.bands;
-    band = rest % all.bands;
+  DEVICE explicit Box(const Partition& all, u32 block = blockIdx.x) {
+    const u32 rest = all.strips > 1 ? quotient(all.by_strips, block) : block;
+    const u32 layer = all.bands > 1 ? quotient(all.by_bands, rest) : rest;
+    const u32 strip = block - rest * all.strips;
+    band = rest - layer * all.bands;
     sheet = layer * all.strips + strip;
     outer = layer * all.depth;
     row = band * all.height;

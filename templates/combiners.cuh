@@ -8,7 +8,16 @@
 
 template <class C> DEVICE C infinity() { return C(bit_cast<float>(0x7f800000u)); }
 
+// For counts, which need none of a full division's care for the ends of the range.
+template <class C> DEVICE C reciprocal(C count) {
+  C estimate = __fdividef(1, float(count));
+#pragma unroll
+  for (int i = 0; i < sizeof(C) / 4; ++i) estimate = fma(fma(-count, estimate, C(1)), estimate, estimate);
+  return estimate;
+}
+
 template <class C> struct Sum {
+  using Cell = C;
   C total;
 
   // Only -0 leaves every value as it is, +0 included.
@@ -22,6 +31,7 @@ template <class C> struct Sum {
 };
 
 template <class C> struct Count {
+  using Cell = C;
   i64 total;
 
   static DEVICE Count empty() { return {0}; }
@@ -33,6 +43,7 @@ template <class C> struct Count {
 // The exponent is kept apart. Otherwise a stretch of the line could overflow on its own and meet a
 // zero from another, and the product of 0, 1, 2, ... would be NaN.
 template <class C> struct Product {
+  using Cell = C;
   C mantissa, exponent;
 
   static DEVICE Product empty() { return {C(1), C(0)}; }
@@ -64,6 +75,7 @@ template <class C> struct Product {
 };
 
 template <class C, bool LARGEST> struct Extreme {
+  using Cell = C;
   C best;
 
   static DEVICE Extreme empty() { return {LARGEST ? -infinity<C>() : infinity<C>()}; }
@@ -77,6 +89,7 @@ template <class C> using Maximum = Extreme<C, true>;
 
 // NaN beats everything, and the first of equals wins.
 template <class C, bool LARGEST> struct ArgExtreme {
+  using Cell = C;
   C best;
   i64 position;  // negative while empty
 
@@ -96,6 +109,7 @@ template <class C> using ArgMaximum = ArgExtreme<C, true>;
 // Running mean and squared deviations, merged by Chan's formula. The mean is held relative to the
 // first cell, so that a large common offset costs no digits.
 template <class C> struct Variance {
+  using Cell = C;
   C count, pivot, mean, squares;
 
   static DEVICE Variance empty() { return {C(0), C(0), C(0), C(0)}; }
@@ -105,7 +119,7 @@ template <class C> struct Variance {
       *this = other;
     } else if (other.count != 0) {
       const C distance = (other.pivot - pivot) + (other.mean - mean);
-      const C share = other.count / (count + other.count);
+      const C share = other.count * reciprocal(count + other.count);
       squares += other.squares + distance * distance * (count * share);
       mean += distance * share;
       count += other.count;
@@ -185,7 +199,7 @@ DEVICE void take(Variance<C>& state, const C (&cells)[N], u32 valid, i64, u32) {
     squares += deviation * deviation;
   }
   state.count += C(valid);
-  const C shift = sum * (1 / state.count);
+  const C shift = sum * reciprocal(state.count);
   state.mean += shift;
   state.squares += squares - sum * shift;
 }

@@ -40,7 +40,7 @@ template <class State, class C> struct LookBack {
   using Entry = Posting<State, C>;
   static constexpr u32 FAN_IN = 1 << LOOK_BACK_BITS;
   // Entries in flight for each thread; wide states would take too many registers.
-  static constexpr u32 BATCH = sizeof(State) <= 8 ? FAN_IN : 2;
+  static constexpr u32 BATCH = sizeof(State) <= 8 ? 32 / sizeof(State) : 2;
   volatile Entry* ledger;
   u32 band, bands, width;
 
@@ -50,20 +50,31 @@ template <class State, class C> struct LookBack {
         bands(chain.bands),
         width(box.width) {}
 
-  DEVICE void post_total(u32 column, const State& total) const {
-    Entry::post(ledger + u64(band) * width + column, total);
+  // Posts a column's total, and that of each group which this box completes.
+  DEVICE void post(u32 column, State total) const {
+    volatile Entry* level = ledger + column;
+#pragma unroll 1
+    for (u32 node = band, nodes = bands;; node /= FAN_IN, nodes /= FAN_IN) {
+      Entry::post(level + u64(node) * width, total);
+      if (node % FAN_IN != FAN_IN - 1) return;
+      State group = earlier_siblings(level, node);
+      group.merge(total);
+      total = group;
+      level += u64(nodes) * width;
+    }
   }
 
-  DEVICE u32 levels() const { return (32 - __clz(band) + LOOK_BACK_BITS - 1) / LOOK_BACK_BITS; }
-
   // Leaves in `found`, for each level and column, the total of the earlier siblings on that level.
+  // It also waits for the box's own total, after which no other block reads the box's input.
   DEVICE void search(State* found) const {
-    // A warp stays on one level, since a level may wait for what the one below it posts.
-    const u32 pitch = (width + WARP - 1) / WARP * WARP;
+    const SmallDivisor by_width(width);
 #pragma unroll 1
-    for (u32 task = threadIdx.x; task < levels() * pitch; task += THREADS) {
-      const u32 level = task / pitch, column = task % pitch;
-      if (column < width) found[level * width + column] = search_level(level, column);
+    for (u32 task = threadIdx.x; task < levels() * width; task += THREADS) {
+      const u32 height = by_width.into(task);
+      volatile Entry* level = ledger + (task - height * width);
+#pragma unroll 1
+      for (u32 below = 0; below < height; ++below) level += u64(bands >> below * LOOK_BACK_BITS) * width;
+      found[task] = earlier_siblings(level, band >> height * LOOK_BACK_BITS, height == 0);
     }
   }
 
@@ -75,28 +86,22 @@ template <class State, class C> struct LookBack {
   }
 
  private:
-  DEVICE State search_level(u32 level, u32 column) const {
-    volatile Entry* row = ledger + column;
-#pragma unroll 1
-    for (u32 below = 0; below < level; ++below) row += u64(bands >> below * LOOK_BACK_BITS) * width;
-    const u32 shift = level * LOOK_BACK_BITS, node = band >> shift, siblings = node % FAN_IN;
-    const bool closes_group = (band + 1) % (FAN_IN << shift) == 0;
-    const u32 wanted = siblings + closes_group;
-    volatile Entry* eldest = row + u64(node - siblings) * width;
+  DEVICE u32 levels() const { return (32 - __clz(band | 1) + LOOK_BACK_BITS - 1) / LOOK_BACK_BITS; }
 
-    State earlier = State::empty(), group = State::empty();
+  DEVICE State earlier_siblings(const volatile Entry* level, u32 node, bool await_own = false) const {
+    const u32 siblings = node % FAN_IN, wanted = siblings + await_own;
+    const volatile Entry* eldest = level + u64(node - siblings) * width;
+    State total = State::empty();
 #pragma unroll 1
     for (u32 done = 0; done < wanted; done += BATCH) {
       Entry entries[BATCH];
       while (!read_batch(entries, eldest + done * width, wanted - done)) __nanosleep(100);
 #pragma unroll
       for (u32 i = 0; i < BATCH; ++i) {
-        if (done + i < wanted) group.merge(bit_cast<State>(entries[i]));
-        if (done + i < siblings) earlier = group;
+        if (done + i < siblings) total.merge(bit_cast<State>(entries[i]));
       }
     }
-    if (closes_group) Entry::post(row + u64((bands >> shift) + node / FAN_IN) * width, group);
-    return earlier;
+    return total;
   }
 
   DEVICE bool read_batch(Entry (&entries)[BATCH], const volatile Entry* first, u32 wanted) const {

@@ -36,10 +36,11 @@ template <> struct Unsigned<4> { using Type = u32; };
 template <> struct Unsigned<8> { using Type = u64; };
 template <class T> using Bits = typename Unsigned<sizeof(T)>::Type;
 
-// Divides by a multiplication. Exact while dividend * divisor < 2^31.
+// Divides by a multiplication, exactly for dividends below 2^16 and divisors up to 2^14. The
+// reciprocal is rounded up by more than the error of the quick division.
 struct SmallDivisor {
   u32 reciprocal;
 
-  DEVICE explicit SmallDivisor(u32 divisor) : reciprocal(0x7fffffffu / divisor + 1) {}
+  DEVICE explicit SmallDivisor(u32 divisor) : reciprocal(u32(__fdividef(0x1.00001p31f, divisor)) + 1) {}
   DEVICE u32 into(u32 dividend) const { return __umulhi(dividend * 2, reciprocal); }
 };

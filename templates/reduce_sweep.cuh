@@ -1,7 +1,7 @@
 // Reduces long lines in one launch.
 //
-// A block lays its THREADS * LANES slots over `sweep_rows` rows of its box and sweeps down, each
-// slot keeping a state in registers. A narrow matrix is thus read as one flat stream. Where a line
+// A team of threads lays its lanes over the first rows of a layer of the box and sweeps down, each
+// lane keeping a state in registers. A narrow matrix is thus read as one flat stream. Where a line
 // is cut into bands, their states meet in a tree: the last of a node's children to finish merges
 // them all, in an order that does not depend on which one that was.
 #pragma once
@@ -23,15 +23,16 @@ DEVICE bool arrives_last(u32* ticket, u32 members) {
   return last;
 }
 
-// Leaves the state of each of the first `plane` slots in `folded`.
+// Leaves in `folded` the states of `rows` rows, each with one state for every line of the box.
 template <class State, int LANES, int PACKETS, class Terms>
 DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 position,
                       Terms terms, State* folded) {
-  const u32 plane = rows * box.width;
-  Walk<LANES, PACKETS> walk(Window(box.first, plane, box.width, box.gap), partition.packed);
-  const bool packed = walk.packed;
-  walk.packet_step = plane;
-  if (walk.first_slot >= plane) return;
+  const u32 team = THREADS >> __popc(partition.depth - 1), layer = threadIdx.x >> __popc(team - 1);
+  const u32 first = box.first + layer * partition.length * partition.inner;
+  const Window plane(first, rows * box.width, box.width, box.gap);
+  Descent<LANES, PACKETS> walk(plane, partition.packed, threadIdx.x & team - 1, team,
+                               partition.inner, rows, box.height);
+  if (layer >= box.depth || walk.slots[0] >= plane.size) return;
 
   State states[LANES];
 #pragma unroll
@@ -39,33 +40,36 @@ DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 
 
 #pragma unroll 1
   for (u32 row = 0; row < box.height; row += rows * PACKETS) {
-    walk.window.first = box.first + row * partition.inner;
-    walk.window.size = min(rows * PACKETS, box.height - row) * box.width;
-    walk.packed = packed && walk.window.size % LANES == 0;
+    const bool ragged = box.height - row < rows * PACKETS;
+    // Only the last step can end inside a packet, and only there is `end` used to clamp.
+    walk.packed &= !ragged || walk.end % LANES == 0;
     const auto term = terms(walk);
-    const auto take_lanes = [&](bool ragged) {
+    const auto take_lanes = [&](bool checked) {
 #pragma unroll
       for (int lane = 0; lane < LANES; ++lane) {
-        decltype(term(0)) chunk[PACKETS];
+        typename State::Cell chunk[PACKETS];
         u32 valid = 0;
 #pragma unroll
         for (int p = 0; p < PACKETS; ++p) {
           chunk[p] = term(p * LANES + lane);
-          valid += !ragged || walk.slot(p, lane) < walk.window.size;
+          valid += !checked || walk.holds(p, lane);
         }
-        const u32 own_row = row + walk.window.rows.into(walk.slot(0, lane));
-        if (valid) take(states[lane], chunk, valid, position + own_row, rows);
+        if (valid) take(states[lane], chunk, valid, position + row + plane.rows.into(walk.slots[lane]), rows);
       }
     };
-    if (walk.window.size == plane * PACKETS) {
-      take_lanes(false);
-    } else {
+    if (ragged) {
       take_lanes(true);
+    } else {
+      take_lanes(false);
     }
+    walk.descend();
   }
 
 #pragma unroll
-  for (int lane = 0; lane < LANES; ++lane) folded[walk.slot(0, lane)] = states[lane];
+  for (int lane = 0; lane < LANES; ++lane) {
+    const u32 slot = walk.slots[lane], row = plane.rows.into(slot);
+    if (slot < plane.size) folded[slot + (row * (box.depth - 1) + layer) * box.width] = states[lane];
+  }
 }
 
 // Sweeps `size` states of other blocks as sweep_box sweeps cells.
@@ -88,6 +92,7 @@ DEVICE void sweep_states(const State* partials, u32 size, u32 plane, State* fold
   for (int lane = 0; lane < LANES; ++lane) folded[threadIdx.x + lane * THREADS] = states[lane];
 }
 
+// The depth is a power of two, and 1 if lines are cut into bands.
 // `terms(walk)` loads a walk's cells and returns a function from cell to term.
 template <class State, int LANES, int PACKETS, class Terms, class Emit>
 DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain& chain,
@@ -102,7 +107,7 @@ DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain
   u32 node = chain.first_band + box.band, nodes = chain.bands, rows = sweep_rows;
 #pragma unroll 1
   while (true) {
-    fold_rows(folded, rows, box.width);
+    fold_rows(folded, rows, box.lines());
     if (nodes == 1) break;
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < box.width; i += THREADS) level[node * box.width + i] = folded[i];
@@ -119,5 +124,5 @@ DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain
     node = parent;
   }
 #pragma unroll 1
-  for (u32 i = threadIdx.x; i < box.width; i += THREADS) emit(box.first_line + i, folded[i]);
+  for (u32 i = threadIdx.x; i < box.lines(); i += THREADS) emit(box.first_line + i, folded[i]);
 }

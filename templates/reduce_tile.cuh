@@ -8,14 +8,14 @@
 template <class State, int LANES, int PACKETS, int ROUNDS, class Terms, class Emit>
 DEVICE void reduce_tile(const Partition& partition, const Runs& runs, Terms terms, Emit emit) {
   using Path = Walk<LANES, PACKETS>;
-  using C = decltype(terms(*(Path*)nullptr)(0));
+  using C = typename State::Cell;
   constexpr u32 CHUNK = 4;
   __shared__ C cells[THREADS * LANES * PACKETS * ROUNDS];
   __shared__ State parts[THREADS];
-  const Tile<C> tile{cells, runs.swizzle};
+  const Tile<C> tile(cells, runs.swizzle);
   const Box box(partition);
 
-  cover<LANES, PACKETS>(box.window(), partition.packed, [&](const Path& walk) {
+  cover<Path>(box.window(), partition.packed, [&](const Path& walk) {
     tile.fill(walk, terms(walk));
   });
   __syncthreads();
@@ -25,13 +25,19 @@ DEVICE void reduce_tile(const Partition& partition, const Runs& runs, Terms term
   for (u32 done = 0; done < workers.size(); done += THREADS) {
     const Run run = workers[done + threadIdx.x];
     State state = State::empty();
-#pragma unroll 1
-    for (u32 row = 0; row < run.rows; row += CHUNK) {
+    const u32 step = box.width * sizeof(C);
+    const auto take_rows = [&](u32 row, u32 valid) {
       C chunk[CHUNK];
 #pragma unroll
-      for (u32 i = 0; i < CHUNK; ++i) chunk[i] = tile[run.slot + min(row + i, run.rows - 1) * box.width];
-      take(state, chunk, min(CHUNK, run.rows - row), run.row + row, 1);
-    }
+      for (u32 i = 0; i < CHUNK; ++i) {
+        chunk[i] = tile.at_byte(run.slot * sizeof(C) + (row + min(i, valid - 1)) * step);
+      }
+      take(state, chunk, valid, run.row + row, 1);
+    };
+    const u32 whole = run.rows / CHUNK * CHUNK;
+#pragma unroll 1
+    for (u32 row = 0; row < whole; row += CHUNK) take_rows(row, CHUNK);
+    if (whole < run.rows) take_rows(whole, run.rows - whole);
     if (runs.per_line > 1) {
       if (run.live) parts[run.part * box.lines() + run.line] = state;
       fold_rows(parts, runs.per_line, box.lines());

@@ -15,11 +15,12 @@ template <class Visit>
 DEVICE void for_each_index(const Spans& spans, const Operand<i64>& indices, Visit visit) {
   using Path = Walk<2, 4>;
   const Span span(spans);
-  cover<2, 4>(Window(span.first, span.end - span.first), true, [&](const Path& walk) {
+  cover<Path>(Window(span.first, span.end - span.first), true, [&](const Path& walk) {
     const auto chosen = load(indices, walk);
 #pragma unroll
     for (int i = 0; i < Path::CELLS; ++i) {
-      if (walk.slot(i) < walk.window.size) visit(span.first + walk.slot(i), chosen[i]);
+      const int packet = i / Path::LANES, lane = i % Path::LANES;
+      if (walk.holds(packet, lane)) visit(span.first + walk.slot(packet, lane), chosen[i]);
     }
   });
 }

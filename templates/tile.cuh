@@ -5,16 +5,23 @@
 #include "box.cuh"
 
 template <class C> struct Tile {
+  // Slots are swizzled by their row of banks. The pattern repeats within one packet step.
   static constexpr u32 BANK_BITS = sizeof(C) == 8 ? 4 : 5;
-  C* cells;
-  u32 swizzle;
+  char* bytes;
+  u32 mask;
 
-  DEVICE C& operator[](u32 slot) const { return cells[slot ^ (slot >> BANK_BITS & swizzle)]; }
+  DEVICE Tile(C* cells, u32 swizzle) : bytes(reinterpret_cast<char*>(cells)), mask(swizzle * sizeof(C)) {}
 
-  template <int LANES, int PACKETS, class Value>
-  DEVICE void fill(const Walk<LANES, PACKETS>& walk, const Value& value) const {
+  // Loops step in bytes, which saves an instruction for each cell.
+  DEVICE C& at_byte(u32 byte) const { return *reinterpret_cast<C*>(bytes + (byte ^ (byte >> BANK_BITS & mask))); }
+
+  template <class Path> DEVICE C& of(const Path& walk, int cell) const {
+    return (&at_byte(walk.slot(0, cell % Path::LANES) * sizeof(C)))[cell / Path::LANES * Path::PACKET_STEP];
+  }
+
+  template <class Path, class Value> DEVICE void fill(const Path& walk, const Value& value) const {
 #pragma unroll
-    for (int i = 0; i < LANES * PACKETS; ++i) (*this)[walk.slot(i)] = value(i);
+    for (int i = 0; i < Path::CELLS; ++i) of(walk, i) = value(i);
   }
 };
 

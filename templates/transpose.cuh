@@ -18,14 +18,16 @@ DEVICE void copy_transposed(const Partition& partition, const Operand<T>& x, con
   const Walk<LANES, PACKETS> reading(box.window(), x.map.access == ACCESS_PACKETS);
   const auto loaded = load(x, reading);
 #pragma unroll
-  for (int i = 0; i < LANES * PACKETS; ++i) cell(reading.slot(i)) = bit_cast<Bits<T>>(loaded.stored(i));
+  for (int i = 0; i < LANES * PACKETS; ++i) {
+    cell(reading.slot(i / LANES, i % LANES)) = bit_cast<Bits<T>>(loaded.stored(i));
+  }
   __syncthreads();
 
   const u32 first = (box.outer * partition.inner + box.column) * partition.length + box.row;
   const Window turned(first, box.height * box.width, box.height, partition.length - box.height);
-  cover<LANES, 1>(turned, out.map.access == ACCESS_PACKETS, [&](const Walk<LANES, 1>& writing) {
+  cover<Walk<LANES, 1>>(turned, out.map.access == ACCESS_PACKETS, [&](const auto& writing) {
     store_each(out, writing, [&](int i) {
-      const u32 slot = min(writing.slot(i), turned.size - 1);
+      const u32 slot = min(writing.slot(0, i), turned.size - 1);
       const u32 column = turned.rows.into(slot), row = slot - column * box.height;
       return bit_cast<T>(cell(row * box.width + column));
     });

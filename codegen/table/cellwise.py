@@ -7,8 +7,8 @@ from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Precision, V
 from .precisions import BY_SUFFIX, FLOATS, PRECISIONS
 from .records import PACKET_BYTES
 
-PACKETS_IN_FLIGHT = 2
-CELLWISE_REGISTERS = 64
+# One packet for each thread fills the memory system only if every thread slot is in use.
+FULL_OCCUPANCY = 32
 
 
 def operands(inputs: Iterable[Input]) -> tuple[Parameter, ...]:
@@ -35,7 +35,7 @@ def cellwise_kernel(
     def variant(precision: Precision) -> Variant:
         fixed = [BY_SUFFIX[source.precision].size for source in inputs if source.precision]
         lanes = PACKET_BYTES // max([precision.size, *fixed])
-        return Variant(precision, lanes, PACKETS_IN_FLIGHT, registers=CELLWISE_REGISTERS)
+        return Variant(precision, lanes, registers=FULL_OCCUPANCY)
 
     results = (Parameter(output, "Operand", STORAGE) for output in outputs)
     return Kernel(

@@ -1,7 +1,6 @@
 """Operations that are steered by an array of indices."""
 
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
-from .cellwise import PACKETS_IN_FLIGHT
 from .precisions import INT64, PRECISIONS
 from .records import PACKET_BYTES
 
@@ -33,7 +32,7 @@ TAKE = Kernel(
         OUT,
     ),
     variants=tuple(
-        Variant(precision, PACKET_BYTES // precision.size, PACKETS_IN_FLIGHT)
+        Variant(precision, min(PACKET_BYTES // precision.size, 4), registers=40)
         for precision in PRECISIONS
     ),
 )

@@ -8,10 +8,11 @@ from .cellwise import operands
 from .precisions import FLOATS, compute_size
 from .records import CONSTANTS, PACKET_BYTES
 
-BYTES_IN_FLIGHT = 64
+SWEEP_BYTES = 64
 TILE_BYTES = 32768
-WIDE_STATE_LANES = 4
-SWEEP_REGISTERS = 80
+MOST_SWEEP_LANES = 4
+TILE_ROUNDS = 1
+SWEEP_REGISTERS = 64
 TILE_REGISTERS = 64
 
 
@@ -36,19 +37,16 @@ MAXIMUM = Combiner("Maximum", 1)
 
 def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
     state_bytes = combiner.state_bytes(precision)
-    lanes = PACKET_BYTES // precision.size
-    if state_bytes > compute_size(precision):
-        # Each lane keeps a state in registers, and eight wide ones would halve the occupancy.
-        lanes = min(lanes, WIDE_STATE_LANES)
-    packets = BYTES_IN_FLIGHT // (lanes * precision.size)
+    lanes = min(PACKET_BYTES // precision.size, MOST_SWEEP_LANES)
+    packets = SWEEP_BYTES // (lanes * precision.size)
     return Variant(precision, lanes, packets, state_bytes=state_bytes, registers=SWEEP_REGISTERS)
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:
-    lanes, packets = PACKET_BYTES // precision.size, BYTES_IN_FLIGHT // PACKET_BYTES // tiles
-    round_bytes = CONSTANTS["THREADS"] * lanes * packets * compute_size(precision) * tiles
-    rounds = TILE_BYTES // round_bytes
-    return Variant(precision, lanes, packets, rounds, combiner.state_bytes(precision), TILE_REGISTERS)
+    lanes = PACKET_BYTES // precision.size
+    cells = TILE_BYTES // (compute_size(precision) * tiles * CONSTANTS["THREADS"])
+    packets = cells // lanes // TILE_ROUNDS
+    return Variant(precision, lanes, packets, TILE_ROUNDS, combiner.state_bytes(precision), TILE_REGISTERS)
 
 
 def reduction_kernels(
@@ -110,6 +108,7 @@ def _scan(name: str, summary: str, combiner: Combiner, *inputs: Input) -> Operat
             Parameter("partition", "Partition"),
             Parameter("runs", "Runs"),
             Parameter("chain", "Chain"),
+            Parameter("lag", "u32"),
             Parameter("ledger", "pointer"),
             *operands(inputs),
             Parameter("out", "Operand", STORAGE),

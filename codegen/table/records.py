@@ -21,14 +21,15 @@ CONSTANTS = {
     "SHARED_BINS": 8192,
 }
 
+DIVISOR = Record(
+    "Divisor",
+    "Divides a number below 2^31 by a fixed one above 1.",
+    (Field("multiplier", "u32", "of the dividend"), Field("shift", "u32", "of the product's high word")),
+)
 STEP = Record(
     "Step",
-    "Where an outer axis moves on: `jump` bytes are added once for every so many cells.",
-    (
-        Field("multiplier", "u32", "with `shift`, divides an index by that many cells"),
-        Field("shift", "u32", "applied to the high word of the product"),
-        Field("jump", "i64", "bytes"),
-    ),
+    "Where an outer axis moves on.",
+    (Field("cells", DIVISOR, "between two moves"), Field("jump", "i64", "bytes added at each")),
 )
 INDEX_MAP = Record(
     "IndexMap",
@@ -37,7 +38,7 @@ INDEX_MAP = Record(
         Field("stride", "i64", "bytes between neighbours along the innermost axis"),
         Field("access", "u32", "whether a packet is a number, one aligned load, or scattered"),
         Field("step_count", "u32", "axes besides the innermost"),
-        Field("simple_steps", "u32", "the same if `stride` and the jumps fit 32 bits, else more"),
+        Field("linear", "u32", "whether this is an array with no steps whose stride fits 32 bits"),
         Field("steps", STEP, "from the inside out", length=MAX_RANK - 1),
     ),
 )
@@ -61,6 +62,8 @@ PARTITION = Record(
         Field("width", "u32", "of a box, along `inner`"),
         Field("bands", "u32", "boxes along `length`"),
         Field("strips", "u32", "boxes along `inner`"),
+        Field("by_bands", DIVISOR, "if there are several"),
+        Field("by_strips", DIVISOR, "if there are several"),
         Field("packed", "u32", "whether threads should own runs of neighbouring cells"),
     ),
 )
@@ -109,4 +112,4 @@ SEGMENTS = Record(
     ),
 )
 
-RECORDS = (STEP, INDEX_MAP, CELLS, PARTITION, CHAIN, RUNS, FINISH, SPANS, SEGMENTS)
+RECORDS = (DIVISOR, STEP, INDEX_MAP, CELLS, PARTITION, CHAIN, RUNS, FINISH, SPANS, SEGMENTS)

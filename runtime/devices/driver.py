@@ -23,6 +23,7 @@ class Gpu:
     name: str
     capability: int
     multiprocessors: int
+    cache_bytes: int
     memory: int
 
     @property
@@ -85,5 +86,6 @@ def _describe(ordinal: int) -> Gpu:
         call(driver.cuDeviceGetName, 128, device).partition(b"\0")[0].decode(),
         10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
         attribute("MULTIPROCESSOR_COUNT"),
+        attribute("L2_CACHE_SIZE"),
         call(driver.cuDeviceTotalMem, device),
     )

@@ -30,6 +30,7 @@ class Simulator(Device):
     name = architecture = "sim"
     targets = ("sim",)
     multiprocessors = 2
+    cache_bytes = 1 << 16
     checks_memory = True
     capacity = 1 << 34
 

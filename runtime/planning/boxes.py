@@ -15,10 +15,12 @@ from typing import NamedTuple
 from ...generated.records import THREADS, WARP, Partition, Runs
 from ..loader import Signature
 from ..shapes import Shape, ceil_div, memory_order, pick, round_up
-from .regions import Piece, cut
+from .regions import Piece, cut, divisor
 
+LINE_BYTES = 128
 _SECTOR_BYTES = 32
 _LEAST_RUN = 8
+_THINNER = 4
 
 
 class Lines(NamedTuple):
@@ -89,7 +91,7 @@ def sheaves(shape: Shape, axes: Axes, most_cells: int) -> Iterator[Sheaf]:
 
 def partition(lines: Lines, depth: int, height: int, width: int, packed: bool = True) -> Partition:
     bands, strips = ceil_div(lines.length, height), ceil_div(lines.inner, width)
-    return Partition(*lines, depth, height, width, bands, strips, packed)
+    return Partition(*lines, depth, height, width, bands, strips, divisor(bands), divisor(strips), packed)
 
 
 def even_part(total: int, most: int, unit: int) -> int:
@@ -109,13 +111,15 @@ def tile_capacity(signature: Signature) -> int:
     return THREADS * signature.lanes * signature.packets * signature.rounds
 
 
-def stacked_depth(lines: Lines, signature: Signature, resident_blocks: int) -> int:
-    """How many whole (length, inner) layers a tile takes. Small inputs are spread more thinly."""
-    layer = lines.length * lines.inner
-    capacity = tile_capacity(signature)
-    if lines.outer * layer < capacity * resident_blocks:
-        capacity = max(capacity // signature.rounds, layer)
-    return even_part(lines.outer, capacity // layer, aligning_rows(layer, signature.lanes))
+def whole_lines(lines: Lines, signature: Signature, resident_blocks: int) -> tuple[int, int]:
+    """The (depth, width) of a tile that holds its lines whole. Small inputs are spread thinly."""
+    layer, capacity = lines.length * lines.inner, tile_capacity(signature)
+    if layer > capacity:
+        line_cells = LINE_BYTES // signature.precision.size
+        return 1, even_part(lines.inner, capacity // lines.length, line_cells)
+    if lines.outer * layer < capacity * resident_blocks // _THINNER:
+        capacity = max(capacity // _THINNER, layer)
+    return even_part(lines.outer, capacity // layer, aligning_rows(layer, signature.lanes)), lines.inner
 
 
 def runs_for(boxes: Partition, signature: Signature) -> Runs:

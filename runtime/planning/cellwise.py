@@ -11,6 +11,7 @@ from ..loader import Signature
 from ..plan import Planner
 from ..shapes import Shape, broadcast_strides, ceil_div, memory_order, pick
 from .regions import Region, Source, arrays_among, cut
+from .traversal import traversals
 
 
 def result_order(shape: Shape, forms: Iterable[Form]) -> Shape:
@@ -25,14 +26,10 @@ def result_order(shape: Shape, forms: Iterable[Form]) -> Shape:
 def cellwise_launches(
     planner: Planner, signature: Signature, shape: Shape, sources: Mapping[str, Source], out: Region
 ) -> Iterator[tuple[int, Cells, dict[str, Operand]]]:
-    """Blocks, range and operands of each launch, going through `out` in the order of memory."""
-    if 0 in shape:
-        return
-    order = memory_order(out.strides)
-    every = {name: one.broadcast(len(shape)).picked(order) for name, one in sources.items()}
-    every["out"] = out.picked(order)
+    """Blocks, range and operands of each launch. Cells are visited in C order."""
+    every = {**sources, "out": out}
     most_cells = planner.context.device.max_cells
-    for piece in cut(pick(shape, order), most_cells, arrays_among(every.values())):
+    for piece in cut(shape, most_cells, arrays_among(every.values())):
         operands = {name: one.operand(piece, signature.lanes) for name, one in every.items()}
         cells = Cells(piece.size, operands["out"].map.access == ACCESS_PACKETS)
         blocks = ceil_div(piece.size, THREADS * signature.lanes * signature.packets)
@@ -42,5 +39,9 @@ def cellwise_launches(
 def add_cellwise(
     planner: Planner, signature: Signature, shape: Shape, sources: Mapping[str, Source], out: Region
 ) -> None:
-    for blocks, cells, operands in cellwise_launches(planner, signature, shape, sources, out):
-        planner.launch(signature, blocks, cells=cells, **operands)
+    order = memory_order(out.strides)
+    ordered = {name: one.broadcast(len(shape)).picked(order) for name, one in sources.items()}
+    cache = planner.context.device.cache_bytes
+    for part in traversals(pick(shape, order), ordered, out.picked(order), signature.lanes, cache):
+        for blocks, cells, operands in cellwise_launches(planner, signature, *part):
+            planner.launch(signature, blocks, cells=cells, **operands)

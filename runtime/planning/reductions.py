@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from math import hypot, prod
 
-from ...generated.records import ACCESS_PACKETS, THREADS, WARP, Chain, Finish
+from ...generated.records import ACCESS_PACKETS, THREADS, Chain, Finish
 from ..context import TICKETS
 from ..launch import Address, Fixed, Operand
 from ..loader import Signature
@@ -19,18 +20,20 @@ from .boxes import (
     partition,
     runs_for,
     sheaves,
-    stacked_depth,
     tile_capacity,
+    whole_lines,
 )
 from .copies import mappable
 from .regions import Piece, Region, Source
 
 # A slot adds at most this many chunks one after another, which bounds rounding in long sums.
 _MOST_STEPS = 128
-# The costs below are in steps of the sweep, with every block that fits resident.
-_BLOCK_COST = 1.0
-_TREE_COST = 1.0
-_SPARSE_WAVE_COST = 0.3
+# Times are in units of one block's step when memory is the limit and each multiprocessor has one.
+_STEP_LATENCY = 1.6
+_BLOCK_OVERHEAD = 2.5
+_TREE_TIME = 4.0
+_MOST_SHORT_ROWS = 16
+_DEPTHS = (1, 2, 4, 8)
 _MERGES_PER_SLOT = 8
 
 
@@ -53,7 +56,8 @@ def add_reduction(
     for sheaf in sheaves(shape, axes, planner.context.device.max_cells):
         lines = sheaf.lines[0]
         common = {"finish": finish, "out": out.operand(sheaf.kept)}
-        if len(sheaf.pieces) == 1 and 2 * lines.length * lines.inner <= tile_capacity(tile):
+        short = lines.length <= _MOST_SHORT_ROWS or 4 * lines.length * lines.inner <= tile_capacity(tile)
+        if short and len(sheaf.pieces) == 1:
             _add_tiles(planner, tile, sheaf, inputs, common)
         else:
             _add_sweeps(planner, sweep, sheaf, inputs, common)
@@ -75,8 +79,9 @@ def _add_tiles(
 ) -> None:
     (piece,), (lines,) = sheaf.pieces, sheaf.lines
     operands, packed = _operands(inputs, piece, signature)
-    depth = stacked_depth(lines, signature, planner.context.function(signature).resident_blocks)
-    boxes = partition(lines, depth, lines.length, lines.inner, packed)
+    resident = planner.context.function(signature).resident_blocks
+    depth, width = whole_lines(lines, signature, resident)
+    boxes = partition(lines, depth, lines.length, width, packed)
     runs = runs_for(boxes, signature)
     planner.launch(signature, lines.blocks(boxes), partition=boxes, runs=runs, **operands, **common)
 
@@ -89,11 +94,11 @@ def _add_sweeps(
     common: Mapping[str, object],
 ) -> None:
     first = sheaf.lines[0]
-    width, rows = _slot_layout(first, signature)
-    sheets = first.outer * ceil_div(first.inner, width)
-    step_rows = rows * signature.packets
     resident = planner.context.function(signature).resident_blocks
-    height = step_rows * _steps_per_band(sheets, ceil_div(first.length, step_rows), resident)
+    depths = _DEPTHS if len(sheaf.pieces) == 1 else (1,)
+    sweeps = _sweeps(first, signature, depths, resident, planner.context.device.multiprocessors)
+    _, depth, height, width, rows = min(sweeps)
+    sheets = ceil_div(first.outer, depth) * ceil_div(first.inner, width)
 
     bands = sum(ceil_div(lines.length, height) for lines in sheaf.lines)
     fan_in = _MERGES_PER_SLOT * rows
@@ -112,7 +117,7 @@ def _add_sweeps(
     first_row = first_band = 0
     for piece, lines in zip(sheaf.pieces, sheaf.lines, strict=True):
         operands, packed = _operands(inputs, piece, signature)
-        boxes = partition(lines, 1, min(height, lines.length), width, packed)
+        boxes = partition(lines, depth, min(height, lines.length), width, packed)
         planner.launch(
             signature,
             lines.blocks(boxes),
@@ -128,33 +133,34 @@ def _add_sweeps(
         first_band += boxes.bands
 
 
-def _slot_layout(lines: Lines, signature: Signature) -> tuple[int, int]:
-    """The (width, rows) to lay a block's slots over: the narrowest that keeps them busy."""
+def _sweeps(
+    lines: Lines, signature: Signature, depths: Iterable[int], resident: int, multiprocessors: int
+) -> Iterator[tuple[float, int, int, int, int]]:
+    """Ways to sweep, as (estimated time, depth, height, width, rows in the plane)."""
     lanes, packets = signature.lanes, signature.packets
-    slots = THREADS * lanes
+    for depth in depths:
+        slots = THREADS // depth * lanes
+        if depth > lines.outer or (depth > 1 and lines.inner > slots):
+            return
+        widths = {even_part(lines.inner, most, lanes) for most in (slots, slots // 2, slots // 4, slots // 8)}
+        for width in widths if depth == 1 else (lines.inner,):
+            unit = aligning_rows(width, lanes) if width == lines.inner else 1
+            unit = unit if unit * width <= slots else 1
+            rows = min(slots // width // unit * unit, round_up(ceil_div(lines.length, packets), unit))
+            steps = ceil_div(lines.length, rows * packets)
+            sheets = ceil_div(lines.outer, depth) * ceil_div(lines.inner, width)
+            # How much of a full step's data a step moves.
+            load = prod(lines) / (sheets * steps * THREADS * lanes * packets)
+            choices = {1, *(max(resident * waves // sheets, 1) for waves in (1, 2, 3, 4, 8) if depth == 1)}
+            for per_band in {min(ceil_div(steps, bands), _MOST_STEPS) for bands in choices}:
+                bands = ceil_div(steps, per_band)
+                if depth == 1 or bands == 1:
+                    full, rest = divmod(sheets * bands, resident)
+                    waves = [(full, resident), (rest > 0, rest)]
+                    time = sum(n * _wave_time(blocks / multiprocessors, per_band, load) for n, blocks in waves)
+                    yield time + (bands > 1) * _TREE_TIME, depth, per_band * rows * packets, width, rows
 
-    def layout(most_width: int) -> tuple[float, int, int]:
-        width = even_part(lines.inner, most_width, lanes)
-        unit = aligning_rows(width, lanes) if width == lines.inner else 1
-        unit = unit if unit * width <= slots else 1
-        needed = round_up(ceil_div(lines.length, packets), unit)
-        rows = min(slots // width // unit * unit, needed)
-        steps = ceil_div(lines.inner, width) * ceil_div(lines.length, rows * packets)
-        return steps, width, rows
 
-    layouts = [layout(WARP * lanes << doublings) for doublings in range(4)]
-    fewest = min(steps for steps, _, _ in layouts)
-    return next((width, rows) for steps, width, rows in layouts if steps <= 1.15 * fewest)
-
-
-def _steps_per_band(sheets: int, steps: int, resident: int) -> int:
-    """Cuts lines into bands so that the blocks come in full waves."""
-
-    def cost(per_band: int) -> float:
-        bands = ceil_div(steps, per_band)
-        full, rest = divmod(sheets * bands, resident)
-        waves = full + (max(rest / resident, _SPARSE_WAVE_COST) if rest else 0)
-        return waves * (per_band + _BLOCK_COST) + (bands > 1) * _TREE_COST
-
-    choices = {1, *(max(resident * waves // sheets, 1) for waves in range(1, 9))}
-    return min(sorted({min(ceil_div(steps, bands), _MOST_STEPS) for bands in choices}), key=cost)
+def _wave_time(blocks_each: float, steps: int, load: float) -> float:
+    """A smooth maximum of the time that the memory needs and the time that one block needs."""
+    return hypot(blocks_each * steps * load, steps * _STEP_LATENCY + _BLOCK_OVERHEAD)

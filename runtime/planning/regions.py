@@ -8,11 +8,11 @@ from math import prod
 from typing import NamedTuple
 
 from ...generated import records
-from ...generated.records import MAX_RANK, PACKET_BYTES, IndexMap, Step
+from ...generated.records import MAX_RANK, PACKET_BYTES, Divisor, IndexMap, Step
 from ..dtypes import ElementType
 from ..forms import Form
 from ..launch import Address, Number, Operand
-from ..shapes import Shape, broadcast_strides, merged, pick
+from ..shapes import Shape, broadcast_strides, ceil_div, merged, pick
 
 
 class Piece(NamedTuple):
@@ -51,26 +51,26 @@ class Region(NamedTuple):
     def picked(self, axes: Sequence[int]) -> Region:
         return self._replace(strides=pick(self.strides, axes))
 
+    def moved(self, cells: int) -> Region:
+        offset = cells * self.element.size
+        address = self.address._replace(offset=self.address.offset + offset)
+        return self._replace(address=address, misalignment=(self.misalignment + offset) % PACKET_BYTES)
+
     def operand(self, piece: Piece, lanes: int = 1) -> Operand:
         """The piece, indexed in C order by a kernel whose packets have `lanes` cells."""
         size = self.element.size
-        offset = size * sum(map(int.__mul__, piece.start, self.strides))
+        address, _, _, misalignment = self.moved(sum(map(int.__mul__, piece.start, self.strides)))
         (length, stride), *outer = merged(piece.shape, self.strides) or [(1, 0)]
-        aligned = (self.misalignment + offset) % min(lanes * size, PACKET_BYTES) == 0
+        aligned = misalignment % min(lanes * size, PACKET_BYTES) == 0
         packed = stride == 1 and aligned and not any((length | step) % lanes for _, step in outer)
         access = records.ACCESS_PACKETS if packed else records.ACCESS_CELLS
 
         steps, cells, passed = [], length, length * stride
         for outer_length, outer_stride in outer:
-            bits = (cells - 1).bit_length()
-            steps.append(
-                Step(-(-(1 << 31 + bits) // cells), bits - 1, (outer_stride - passed) * size)
-            )
+            steps.append(Step(divisor(cells), (outer_stride - passed) * size))
             cells, passed = cells * outer_length, outer_length * outer_stride
-        address = self.address._replace(offset=self.address.offset + offset)
-        near = all(abs(jump) < 2**31 for jump in (stride * size, *(step.jump for step in steps)))
-        simple_steps = len(steps) if near else MAX_RANK
-        return Operand(address, IndexMap(stride * size, access, len(steps), simple_steps, (*steps,)))
+        linear = not steps and abs(stride * size) < 2**31
+        return Operand(address, IndexMap(stride * size, access, len(steps), linear, tuple(steps)))
 
 
 class Uniform(NamedTuple):
@@ -93,6 +93,13 @@ Source = Region | Uniform
 
 def arrays_among(sources: Iterable[Source]) -> list[Region]:
     return [source for source in sources if isinstance(source, Region)]
+
+
+def divisor(value: int) -> Divisor:
+    if value == 1:
+        return Divisor(0, 0)
+    bits = (value - 1).bit_length()
+    return Divisor(ceil_div(1 << 31 + bits, value), bits - 1)
 
 
 def whole(shape: Shape) -> Piece:

@@ -11,6 +11,7 @@ from ..loader import Signature
 from ..plan import Planner
 from ..shapes import Shape, ceil_div
 from .boxes import (
+    LINE_BYTES,
     Axes,
     Lines,
     aligning_rows,
@@ -18,16 +19,17 @@ from .boxes import (
     partition,
     runs_for,
     sheaves,
-    stacked_depth,
     tile_capacity,
+    whole_lines,
 )
 from .copies import add_fill, mappable
 from .regions import Region, Source
 
-_LINE_BYTES = 128
 _STRIP_BYTES = 256
 _WIDEST_FLAT = 128
 _WIDEST_STRIP = 64
+_MOST_PROMPT_BANDS = 1 << 2 * LOOK_BACK_BITS
+_LAG_PER_MULTIPROCESSOR = 2
 
 
 def add_scan(
@@ -64,9 +66,14 @@ def add_scan(
             }
             packed = operands["out"].map.access == ACCESS_PACKETS
             boxes = partition(lines, depth, min(height, lines.length), width, packed)
+            blocks = lines.blocks(boxes)
+            lag = 0
+            if bands > _MOST_PROMPT_BANDS and blocks > resident:
+                lag = min(_LAG_PER_MULTIPROCESSOR * planner.context.device.multiprocessors, blocks)
             planner.launch(
                 signature,
-                lines.blocks(boxes),
+                blocks + lag,
+                lag=lag,
                 partition=boxes,
                 runs=runs_for(boxes, signature),
                 chain=Chain(0, first_band, bands, nodes, 1 << LOOK_BACK_BITS),
@@ -80,12 +87,9 @@ def _box(lines: Lines, length: int, signature: Signature, resident: int) -> tupl
     """A tile's (depth, height, width). `length` is that of the lines over all their launches."""
     capacity, lanes = tile_capacity(signature), signature.lanes
     cell_bytes = signature.precision.size
-    line_cells = _LINE_BYTES // cell_bytes
-    if length == lines.length:
-        if length * lines.inner <= capacity:
-            return stacked_depth(lines, signature, resident), length, lines.inner
-        if length * line_cells <= capacity:
-            return 1, length, even_part(lines.inner, capacity // length, line_cells)
+    if length == lines.length and length * min(lines.inner, LINE_BYTES // cell_bytes) <= capacity:
+        depth, width = whole_lines(lines, signature, resident)
+        return depth, length, width
 
     width = lines.inner
     if width > _WIDEST_FLAT or _levels(length, capacity // width) * width > LOOK_BACK_STATES:

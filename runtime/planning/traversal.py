@@ -1,0 +1,75 @@
+"""The order in which a cellwise kernel visits its cells.
+
+That is the order of the output's memory, unless it would fetch an input from memory several times:
+one that is transposed, or one too large for the cache that is repeated along an outer axis. Then
+the innermost axis and that other one are cut into tiles, which needs only other index maps.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from math import prod
+from typing import TypeVar
+
+from ...generated.records import THREADS
+from ..shapes import Shape, memory_order
+from .boxes import LINE_BYTES
+from .regions import Region, Source, Uniform, arrays_among
+
+_Source = TypeVar("_Source", Region, Source)
+
+# An input stays in the cache between its uses if it takes up no more than this share of it.
+_CACHE_SHARE = 8
+_REPEATED_BLOCKS = 16
+
+
+def traversals(
+    shape: Shape, sources: Mapping[str, Source], out: Region, lanes: int, cache_bytes: int
+) -> Iterator[tuple[Shape, Mapping[str, Source], Region]]:
+    """Parts of the work, each to be visited in C order. Axes come in the output's order."""
+    tile = _tile(shape, arrays_among(sources.values()), out, lanes, cache_bytes // _CACHE_SHARE)
+    if tile is None:
+        yield shape, sources, out
+        return
+    axes, sizes = zip(*tile, strict=True)
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    for spans in itertools.product(*(_spans(shape[axis], size) for axis, size in tile)):
+        starts, counts, widths = zip(*spans, strict=True)
+
+        def retiled(one: _Source, starts: Shape = starts) -> _Source:
+            if isinstance(one, Uniform):
+                return one
+            within = [one.strides[axis] for axis in axes]
+            strides = (*(one.strides[axis] for axis in others), *map(int.__mul__, within, sizes), *within)
+            return one.moved(sum(map(int.__mul__, within, starts)))._replace(strides=strides)
+
+        tiled = (*(shape[axis] for axis in others), *counts, *widths)
+        yield tiled, {name: retiled(one) for name, one in sources.items()}, retiled(out)
+
+
+def _spans(length: int, size: int) -> list[tuple[int, int, int]]:
+    """(start, tiles, width) for the whole tiles along an axis, and for what is left over."""
+    count, rest = divmod(length, size)
+    return [span for span in ((0, count, size), (count * size, 1, rest)) if span[1] and span[2]]
+
+
+def _tile(
+    shape: Shape, inputs: list[Region], out: Region, lanes: int, cached_bytes: int
+) -> list[tuple[int, int]] | None:
+    """(axis, size) for the outer and the inner side of a tile, if tiles would help."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if len(axes) < 2:
+        return None
+    inner, block = axes[-1], THREADS * lanes
+    for one in inputs:
+        own = [axis for axis in axes if one.strides[axis]]
+        if inner not in own or prod(shape[axis] for axis in own) * one.element.size <= cached_bytes:
+            continue
+        fastest = memory_order(one.strides, own)[-1]
+        if fastest != inner:
+            width = min(max(LINE_BYTES // out.element.size, block // shape[fastest] // lanes * lanes), shape[inner])
+            return [(fastest, min(max(block // width, 1), shape[fastest])), (inner, width)]
+        if axes[-2] not in own and shape[inner] * one.element.size > cached_bytes:
+            return [(axes[-2], shape[axes[-2]]), (inner, _REPEATED_BLOCKS * block)]
+    return None
