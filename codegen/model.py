@@ -94,12 +94,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Variant:
-    """A kernel in one precision. A thread holds `packets` of `lanes` cells, `rounds` times over."""
+    """A kernel in one precision. A thread holds `packets` of `lanes` cells."""
 
     precision: Precision
     lanes: int = 1
     packets: int = 1
-    rounds: int = 1
     state_bytes: int = 0
     registers: int = 128
 

@@ -54,7 +54,7 @@ KERNEL(32) divide_d(
 }
 
 // x to the power y.
-KERNEL(32) power_d(
+KERNEL(48) power_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,
@@ -67,7 +67,7 @@ KERNEL(32) power_d(
 }
 
 // x / y, rounded down.
-KERNEL(32) floor_divide_d(
+KERNEL(48) floor_divide_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> y,

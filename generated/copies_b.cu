@@ -19,5 +19,5 @@ KERNEL(64) copy_transposed_b(
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  copy_transposed<8, 4>(partition, x, out);
+  copy_transposed<4, 8>(partition, x, out);
 }

@@ -19,5 +19,5 @@ KERNEL(64) copy_transposed_h(
     CONSTANT Operand<__half> x,
     CONSTANT Operand<__half> out) {
   await_previous_kernel();
-  copy_transposed<8, 4>(partition, x, out);
+  copy_transposed<4, 8>(partition, x, out);
 }

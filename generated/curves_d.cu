@@ -112,7 +112,7 @@ KERNEL(32) atan_d(
 }
 
 // The hyperbolic sine of x.
-KERNEL(32) sinh_d(
+KERNEL(48) sinh_d(
     CONSTANT Cells cells,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {

@@ -10,9 +10,9 @@ PACKET_BYTES = 16
 MAX_RANK = 8
 ACCESS_NUMBER = 0
 ACCESS_PACKETS = 1
-ACCESS_CELLS = 2
+ACCESS_REPEAT = 2
+ACCESS_CELLS = 3
 LOOK_BACK_BITS = 3
-LOOK_BACK_STATES = 512
 DIGIT_BITS = 8
 SEGMENT_CHUNK = 32
 SHARED_BINS = 8192
@@ -73,12 +73,20 @@ class Cells(NamedTuple):
 
     total: int
     packed: int
+    interleaved: int
+    ways: int
+    by_ways: Divisor
+    per_way: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=II",
+            "=IIII8sI",
             self.total,
             self.packed,
+            self.interleaved,
+            self.ways,
+            self.by_ways.pack(),
+            self.per_way,
         )
 
 
@@ -121,16 +129,34 @@ class Chain(NamedTuple):
     first_band: int
     bands: int
     nodes: int
+    pitch: int
     fan_in: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=qIIII",
+            "=qIIIIIxxxx",
             self.first_row,
             self.first_band,
             self.bands,
             self.nodes,
+            self.pitch,
             self.fan_in,
+        )
+
+
+class ShortLines(NamedTuple):
+    """Lines that run along the middle axis of an (outer, length, inner) range of cells."""
+
+    length: int
+    inner: int
+    by_inner: Divisor
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=II8s",
+            self.length,
+            self.inner,
+            self.by_inner.pack(),
         )
 
 

@@ -6,14 +6,13 @@ KERNEL(64) cumsum_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 8, 4>(partition, runs, chain, ledger, out, x);
 }
 
 // The running product.
@@ -21,14 +20,13 @@ KERNEL(64) cumprod_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 8, 4>(partition, runs, chain, ledger, out, x);
 }
 
 // The running minimum.
@@ -36,14 +34,13 @@ KERNEL(64) cummin_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
   using State = Minimum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 8, 4>(partition, runs, chain, ledger, out, x);
 }
 
 // The running maximum.
@@ -51,14 +48,13 @@ KERNEL(64) cummax_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
   using State = Maximum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 8, 4, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 8, 4>(partition, runs, chain, ledger, out, x);
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
@@ -66,7 +62,6 @@ KERNEL(64) linear_recurrence_b(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<__nv_bfloat16> a,
     CONSTANT Operand<__nv_bfloat16> b,
@@ -74,5 +69,5 @@ KERNEL(64) linear_recurrence_b(
   await_previous_kernel();
   using State = Recurrence<float>;
   static_assert(sizeof(State) == 12);
-  scan<State, 8, 2, 1>(partition, runs, chain, lag, ledger, out, a, b);
+  scan<State, 8, 2>(partition, runs, chain, ledger, out, a, b);
 }

@@ -6,14 +6,13 @@ KERNEL(64) cumsum_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 2, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running product.
@@ -21,14 +20,13 @@ KERNEL(64) cumprod_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Product<double>;
   static_assert(sizeof(State) == 16);
-  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 2, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running minimum.
@@ -36,14 +34,13 @@ KERNEL(64) cummin_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Minimum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 2, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running maximum.
@@ -51,14 +48,13 @@ KERNEL(64) cummax_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
   using State = Maximum<double>;
   static_assert(sizeof(State) == 8);
-  scan<State, 2, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 2, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
@@ -66,7 +62,6 @@ KERNEL(64) linear_recurrence_d(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<double> a,
     CONSTANT Operand<double> b,
@@ -74,5 +69,5 @@ KERNEL(64) linear_recurrence_d(
   await_previous_kernel();
   using State = Recurrence<double>;
   static_assert(sizeof(State) == 24);
-  scan<State, 2, 4, 1>(partition, runs, chain, lag, ledger, out, a, b);
+  scan<State, 2, 4>(partition, runs, chain, ledger, out, a, b);
 }

@@ -6,14 +6,13 @@ KERNEL(64) cumsum_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 4, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 4, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running product.
@@ -21,14 +20,13 @@ KERNEL(64) cumprod_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
   using State = Product<float>;
   static_assert(sizeof(State) == 8);
-  scan<State, 4, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 4, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running minimum.
@@ -36,14 +34,13 @@ KERNEL(64) cummin_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
   using State = Minimum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 4, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 4, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // The running maximum.
@@ -51,14 +48,13 @@ KERNEL(64) cummax_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
   using State = Maximum<float>;
   static_assert(sizeof(State) == 4);
-  scan<State, 4, 8, 1>(partition, runs, chain, lag, ledger, out, x);
+  scan<State, 4, 8>(partition, runs, chain, ledger, out, x);
 }
 
 // y[i] = a[i] + b[i] * y[i - 1].
@@ -66,7 +62,6 @@ KERNEL(64) linear_recurrence_f(
     CONSTANT Partition partition,
     CONSTANT Runs runs,
     CONSTANT Chain chain,
-    u32 lag,
     void* ledger,
     CONSTANT Operand<float> a,
     CONSTANT Operand<float> b,
@@ -74,5 +69,5 @@ KERNEL(64) linear_recurrence_f(
   await_previous_kernel();
   using State = Recurrence<float>;
   static_assert(sizeof(State) == 12);
-  scan<State, 4, 4, 1>(partition, runs, chain, lag, ledger, out, a, b);
+  scan<State, 4, 4>(partition, runs, chain, ledger, out, a, b);
 }

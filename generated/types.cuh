@@ -12,9 +12,9 @@ constexpr u32 PACKET_BYTES = 16;
 constexpr u32 MAX_RANK = 8;
 constexpr u32 ACCESS_NUMBER = 0;
 constexpr u32 ACCESS_PACKETS = 1;
-constexpr u32 ACCESS_CELLS = 2;
+constexpr u32 ACCESS_REPEAT = 2;
+constexpr u32 ACCESS_CELLS = 3;
 constexpr u32 LOOK_BACK_BITS = 3;
-constexpr u32 LOOK_BACK_STATES = 512;
 constexpr u32 DIGIT_BITS = 8;
 constexpr u32 SEGMENT_CHUNK = 32;
 constexpr u32 SHARED_BINS = 8192;
@@ -70,7 +70,7 @@ static_assert(sizeof(Step) == 16);
 // Turns a launch's flat cell index, below 2^31, into a byte offset in one operand.
 struct IndexMap {
   i64 stride;  // bytes between neighbours along the innermost axis
-  u32 access;  // whether a packet is a number, one aligned load, or scattered
+  u32 access;  // a packet is a number, one aligned load, one cell, or scattered
   u32 step_count;  // axes besides the innermost
   u32 linear;  // whether this is an array with no steps whose stride fits 32 bits
   Step steps[7];  // from the inside out
@@ -81,8 +81,12 @@ static_assert(sizeof(IndexMap) == 136);
 struct Cells {
   u32 total;  // cells
   u32 packed;  // whether threads should own runs of neighbouring cells
+  u32 interleaved;  // blocks that take turns between several parts of the range
+  u32 ways;  // such parts
+  Divisor by_ways;  // if there are several
+  u32 per_way;  // blocks in each
 };
-static_assert(sizeof(Cells) == 8);
+static_assert(sizeof(Cells) == 28);
 
 // An (outer, length, inner) range of cells, cut into one box for each block.
 struct Partition {
@@ -106,9 +110,18 @@ struct Chain {
   u32 first_band;  // bands that earlier launches took
   u32 bands;  // bands over all launches
   u32 nodes;  // nodes in one line's tree
+  u32 pitch;  // states from one node to the next, at least the width of a box
   u32 fan_in;  // children of a node
 };
-static_assert(sizeof(Chain) == 24);
+static_assert(sizeof(Chain) == 32);
+
+// Lines that run along the middle axis of an (outer, length, inner) range of cells.
+struct ShortLines {
+  u32 length;  // cells in a line
+  u32 inner;  // cells along the axes inside the lines
+  Divisor by_inner;  // if there are several
+};
+static_assert(sizeof(ShortLines) == 16);
 
 // How threads share the lines of a box that is held in shared memory.
 struct Runs {

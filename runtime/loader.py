@@ -37,7 +37,6 @@ class Signature:
     parameters: tuple[Parameter, ...]
     lanes: int
     packets: int
-    rounds: int
     state_bytes: int
 
     def element(self, name: str) -> ElementType:

@@ -28,7 +28,6 @@ template <int BYTES> DEVICE void read_words(u64 address, u32* words) {
 }
 
 template <int BYTES> DEVICE void write_words(u64 address, const u32* words) {
-  static_assert(BYTES <= PACKET_BYTES);
 #ifdef PRECAST_SIMULATOR
   memcpy(simulator::aligned(address, BYTES), words, BYTES);
 #else
@@ -39,8 +38,11 @@ template <int BYTES> DEVICE void write_words(u64 address, const u32* words) {
   } else if constexpr (BYTES == 8) {
     asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]), "r"(words[1]));
   } else {
-    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
-                 "r"(words[1]), "r"(words[2]), "r"(words[3]));
+#pragma unroll
+    for (int i = 0; i < BYTES / 4; i += 4) {
+      asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address + 4 * i), "r"(words[i]),
+                   "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3]));
+    }
   }
 #endif
 }

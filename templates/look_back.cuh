@@ -42,63 +42,71 @@ template <class State, class C> struct LookBack {
   // Entries in flight for each thread; wide states would take too many registers.
   static constexpr u32 BATCH = sizeof(State) <= 8 ? 32 / sizeof(State) : 2;
   volatile Entry* ledger;
-  u32 band, bands, width;
+  u32 band, bands, width, pitch;
 
-  DEVICE LookBack(void* scratch, const Partition& partition, const Chain& chain, const Box& box)
-      : ledger(static_cast<Entry*>(scratch) + u64(box.sheet) * chain.nodes * partition.width),
+  DEVICE LookBack(void* scratch, const Chain& chain, const Box& box)
+      : ledger(static_cast<Entry*>(scratch) + u64(box.sheet) * chain.nodes * chain.pitch),
         band(chain.first_band + box.band),
         bands(chain.bands),
-        width(box.width) {}
+        width(box.width),
+        pitch(chain.pitch) {}
 
   // Posts a column's total, and that of each group which this box completes.
   DEVICE void post(u32 column, State total) const {
     volatile Entry* level = ledger + column;
 #pragma unroll 1
     for (u32 node = band, nodes = bands;; node /= FAN_IN, nodes /= FAN_IN) {
-      Entry::post(level + u64(node) * width, total);
+      Entry::post(level + u64(node) * pitch, total);
       if (node % FAN_IN != FAN_IN - 1) return;
-      State group = earlier_siblings(level, node);
+      State group = total_of(level, node - (FAN_IN - 1), FAN_IN - 1);
       group.merge(total);
       total = group;
-      level += u64(nodes) * width;
+      level += u64(nodes) * pitch;
     }
   }
 
-  // Leaves in `found`, for each level and column, the total of the earlier siblings on that level.
-  // It also waits for the box's own total, after which no other block reads the box's input.
+  // Leaves in `found` the totals of some stretches of each column, the nearest stretch first.
+  // Together they are all that precedes the box.
   DEVICE void search(State* found) const {
-    const SmallDivisor by_width(width);
+    if (threadIdx.x >= stretches() * width) return;
+    const u32 stretch = SmallDivisor(width).into(threadIdx.x);
+    const bool far = has_far_part() && stretch >= 2;
+    const u32 height = stretch - far, node = (band - far * NEAR_BANDS) >> height * LOOK_BACK_BITS;
+    volatile Entry* level = ledger + (threadIdx.x - stretch * width);
 #pragma unroll 1
-    for (u32 task = threadIdx.x; task < levels() * width; task += THREADS) {
-      const u32 height = by_width.into(task);
-      volatile Entry* level = ledger + (task - height * width);
-#pragma unroll 1
-      for (u32 below = 0; below < height; ++below) level += u64(bands >> below * LOOK_BACK_BITS) * width;
-      found[task] = earlier_siblings(level, band >> height * LOOK_BACK_BITS, height == 0);
-    }
+    for (u32 below = 0; below < height; ++below) level += u64(bands >> below * LOOK_BACK_BITS) * pitch;
+    const u32 siblings = node % FAN_IN;
+    found[threadIdx.x] = total_of(level, node - siblings, far && height == 1 ? FAN_IN : siblings);
   }
 
   DEVICE State before(const State* found, u32 column) const {
     State state = State::empty();
 #pragma unroll 1
-    for (u32 level = levels(); level-- > 0;) state.merge(found[level * width + column]);
+    for (u32 stretch = stretches(); stretch-- > 0;) state.merge(found[stretch * width + column]);
     return state;
   }
 
  private:
-  DEVICE u32 levels() const { return (32 - __clz(band | 1) + LOOK_BACK_BITS - 1) / LOOK_BACK_BITS; }
+  // Each level costs a total one more trip through memory. So the newest node of level 2 is read as
+  // its children, and the upper levels are used only for what is at least this old.
+  static constexpr u32 NEAR_BANDS = FAN_IN * FAN_IN;
 
-  DEVICE State earlier_siblings(const volatile Entry* level, u32 node, bool await_own = false) const {
-    const u32 siblings = node % FAN_IN, wanted = siblings + await_own;
-    const volatile Entry* eldest = level + u64(node - siblings) * width;
+  DEVICE bool has_far_part() const { return band >= NEAR_BANDS; }
+
+  DEVICE u32 stretches() const {
+    return (32 - __clz(band) + LOOK_BACK_BITS - 1) / LOOK_BACK_BITS + has_far_part();
+  }
+
+  DEVICE State total_of(const volatile Entry* level, u32 first, u32 nodes) const {
+    const volatile Entry* eldest = level + u64(first) * pitch;
     State total = State::empty();
 #pragma unroll 1
-    for (u32 done = 0; done < wanted; done += BATCH) {
+    for (u32 done = 0; done < nodes; done += BATCH) {
       Entry entries[BATCH];
-      while (!read_batch(entries, eldest + done * width, wanted - done)) __nanosleep(100);
+      while (!read_batch(entries, eldest + done * pitch, nodes - done)) __nanosleep(100);
 #pragma unroll
       for (u32 i = 0; i < BATCH; ++i) {
-        if (done + i < siblings) total.merge(bit_cast<State>(entries[i]));
+        if (done + i < nodes) total.merge(bit_cast<State>(entries[i]));
       }
     }
     return total;
@@ -107,7 +115,7 @@ template <class State, class C> struct LookBack {
   DEVICE bool read_batch(Entry (&entries)[BATCH], const volatile Entry* first, u32 wanted) const {
     bool ready = true;
 #pragma unroll
-    for (u32 i = 0; i < BATCH; ++i) entries[i].read(first + min(i, wanted - 1) * width);
+    for (u32 i = 0; i < BATCH; ++i) entries[i].read(first + min(i, wanted - 1) * pitch);
 #pragma unroll
     for (u32 i = 0; i < BATCH; ++i) ready &= !entries[i].blank();
     return ready;

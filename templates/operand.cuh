@@ -31,6 +31,8 @@ template <class T> struct Operand {
     }
   }
 
+  DEVICE u64 locate_linear(u32 index) const { return source + i64(int(index)) * int(map.stride); }
+
   DEVICE u64 locate(u32 index) const {
     const u32 indices[1] = {index};
     u64 addresses[1];
@@ -48,18 +50,27 @@ template <class T, class Value> DEVICE void put(const Operand<T>& out, u32 index
   write_cell(out.locate(index), T(value));
 }
 
-template <class T, class Path>
-DEVICE void locate_packets(const Operand<T>& x, const Path& walk, u64 (&addresses)[Path::PACKETS]) {
-  u32 indices[Path::PACKETS];
+// Calls `visit(packet, address)` for each packet. Addresses are found a few at a time, so that they
+// share registers with the cells.
+template <class T, class Path, class Visit>
+DEVICE void visit_packets(const Operand<T>& x, const Path& walk, Visit visit) {
+  constexpr int GROUP = Path::PACKETS % 4 ? Path::PACKETS : 4;
 #pragma unroll
-  for (int p = 0; p < Path::PACKETS; ++p) indices[p] = walk.index(p, 0, Path::LANES);
-  x.locate(indices, addresses);
+  for (int first = 0; first < Path::PACKETS; first += GROUP) {
+    u32 indices[GROUP];
+    u64 addresses[GROUP];
+#pragma unroll
+    for (int i = 0; i < GROUP; ++i) indices[i] = walk.index(first + i, 0, Path::LANES);
+    x.locate(indices, addresses);
+#pragma unroll
+    for (int i = 0; i < GROUP; ++i) visit(first + i, addresses[i]);
+  }
 }
 
 // Scattered cells go a few at a time through one copy of the code, with the fragment's words moving
 // along. All their 64-bit addresses at once would cost every kernel half its occupancy.
 template <class T, class Path> struct Scattering {
-  static constexpr int GROUP = Path::LANES < 4 ? Path::LANES : 4;
+  static constexpr int GROUP = Path::LANES == 4 ? 4 : 2;
   static constexpr int WORDS = Fragment<T, GROUP>::WORDS, PER_PACKET = Path::LANES / GROUP;
 
   // Calls `visit(packet, first lane, addresses)` for each group.
@@ -92,17 +103,18 @@ DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Deto
   constexpr int LANES = Path::LANES, CELLS = Path::CELLS;
   Fragment<T, CELLS> cells{};
   if (walk.packed && x.map.access == ACCESS_PACKETS) {
-    u64 addresses[Path::PACKETS];
-    locate_packets(x, walk, addresses);
+    visit_packets(x, walk, [&](int packet, u64 address) {
+      cells.template read_packet<LANES>(packet, address + detour(0));
+    });
+  } else if (Path::PACKETS == 1 && walk.packed && x.map.access == ACCESS_REPEAT) {
+    const T value = read_cell<T>(x.locate(walk.index(0, 0, LANES)) + detour(0));
 #pragma unroll
-    for (int p = 0; p < Path::PACKETS; ++p) {
-      cells.template read_packet<LANES>(p, addresses[p] + detour(0));
-    }
+    for (int i = 0; i < CELLS; ++i) cells.set(i, value);
   } else if (Path::PACKETS > 1 && x.map.linear) {
     T values[CELLS];
 #pragma unroll
     for (int i = 0; i < CELLS; ++i) {
-      values[i] = read_cell<T>(x.source + i64(int(walk.index(i / LANES, i % LANES))) * int(x.map.stride));
+      values[i] = read_cell<T>(x.locate_linear(walk.index(i / LANES, i % LANES)));
     }
 #pragma unroll
     for (int i = 0; i < CELLS; ++i) cells.set(i, values[i]);
@@ -126,11 +138,15 @@ DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Deto
 template <class T, class Path>
 DEVICE void store(const Operand<T>& out, const Path& walk, Fragment<T, Path::CELLS> cells) {
   if (walk.packed && out.map.access == ACCESS_PACKETS) {
-    u64 addresses[Path::PACKETS];
-    locate_packets(out, walk, addresses);
+    visit_packets(out, walk, [&](int packet, u64 address) {
+      if (walk.holds(packet, 0)) cells.template write_packet<Path::LANES>(packet, address);
+    });
+  } else if (Path::PACKETS > 1 && out.map.linear) {
 #pragma unroll
-    for (int p = 0; p < Path::PACKETS; ++p) {
-      if (walk.holds(p, 0)) cells.template write_packet<Path::LANES>(p, addresses[p]);
+    for (int i = 0; i < Path::CELLS; ++i) {
+      const int packet = i / Path::LANES, lane = i % Path::LANES;
+      const u64 address = out.locate_linear(walk.index(packet, lane));
+      if (walk.holds(packet, lane)) write_cell(address, cells.stored(i));
     }
   } else {
     using Groups = Scattering<T, Path>;

@@ -15,9 +15,14 @@ DEVICE bool arrives_last(u32* ticket, u32 members) {
   __shared__ bool last;
   __syncthreads();
   if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(ticket, members - 1) == members - 1;
-    __threadfence();
+    u32 before;
+#ifdef PRECAST_SIMULATOR
+    before = atomicInc(ticket, members - 1);
+#else
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before) : "l"(ticket), "r"(members - 1) : "memory");
+#endif
+    last = before == members - 1;
   }
   __syncthreads();
   return last;
@@ -29,10 +34,9 @@ DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 
                       Terms terms, State* folded) {
   const u32 team = THREADS >> __popc(partition.depth - 1), layer = threadIdx.x >> __popc(team - 1);
   const u32 first = box.first + layer * partition.length * partition.inner;
-  const Window plane(first, rows * box.width, box.width, box.gap);
-  Descent<LANES, PACKETS> walk(plane, partition.packed, threadIdx.x & team - 1, team,
-                               partition.inner, rows, box.height);
-  if (layer >= box.depth || walk.slots[0] >= plane.size) return;
+  const Plane<LANES> plane(first, box.width, partition.inner, partition.packed, rows, team);
+  Descent<LANES, PACKETS> walk(plane, box.height);
+  if (layer >= box.depth || !plane.holds(0)) return;
 
   State states[LANES];
 #pragma unroll
@@ -41,8 +45,8 @@ DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 
 #pragma unroll 1
   for (u32 row = 0; row < box.height; row += rows * PACKETS) {
     const bool ragged = box.height - row < rows * PACKETS;
-    // Only the last step can end inside a packet, and only there is `end` used to clamp.
-    walk.packed &= !ragged || walk.end % LANES == 0;
+    // Only the last step can end inside a packet.
+    walk.packed = plane.packed && (!ragged || walk.end % LANES == 0);
     const auto term = terms(walk);
     const auto take_lanes = [&](bool checked) {
 #pragma unroll
@@ -54,7 +58,7 @@ DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 
           chunk[p] = term(p * LANES + lane);
           valid += !checked || walk.holds(p, lane);
         }
-        if (valid) take(states[lane], chunk, valid, position + row + plane.rows.into(walk.slots[lane]), rows);
+        if (valid) take(states[lane], chunk, valid, position + row + plane.row(lane), rows);
       }
     };
     if (ragged) {
@@ -67,8 +71,8 @@ DEVICE void sweep_box(const Partition& partition, const Box& box, u32 rows, i64 
 
 #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) {
-    const u32 slot = walk.slots[lane], row = plane.rows.into(slot);
-    if (slot < plane.size) folded[slot + (row * (box.depth - 1) + layer) * box.width] = states[lane];
+    const u32 place = (plane.row(lane) * box.depth + layer) * box.width + plane.column(lane);
+    if (plane.holds(lane)) folded[place] = states[lane];
   }
 }
 
@@ -94,15 +98,16 @@ DEVICE void sweep_states(const State* partials, u32 size, u32 plane, State* fold
 
 // The depth is a power of two, and 1 if lines are cut into bands.
 // `terms(walk)` loads a walk's cells and returns a function from cell to term.
-template <class State, int LANES, int PACKETS, class Terms, class Emit>
+template <class State, int LANES, int PACKETS, class Terms, class Result>
 DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain& chain,
-                         void* scratch, void* all_tickets, Terms terms, Emit emit) {
+                         void* scratch, void* all_tickets, const Finish& finish, Terms terms,
+                         const Operand<Result>& out) {
   __shared__ State folded[THREADS * LANES];
   const Box box(partition);
   sweep_box<State, LANES, PACKETS>(partition, box, sweep_rows, chain.first_row + box.row, terms,
                                    folded);
 
-  State* level = static_cast<State*>(scratch) + u64(box.sheet) * chain.nodes * partition.width;
+  State* level = static_cast<State*>(scratch) + u64(box.sheet) * chain.nodes * chain.pitch;
   u32* tickets = static_cast<u32*>(all_tickets) + box.sheet * (chain.nodes - chain.bands);
   u32 node = chain.first_band + box.band, nodes = chain.bands, rows = sweep_rows;
 #pragma unroll 1
@@ -124,5 +129,7 @@ DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain
     node = parent;
   }
 #pragma unroll 1
-  for (u32 i = threadIdx.x; i < box.lines(); i += THREADS) emit(box.first_line + i, folded[i]);
+  for (u32 i = threadIdx.x; i < box.lines(); i += THREADS) {
+    put(out, box.first_line + i, folded[i].result(finish));
+  }
 }

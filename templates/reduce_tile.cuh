@@ -1,23 +1,23 @@
-// Reduces lines that are short enough for a block to hold several of them whole.
+// Reduces lines where a block can hold several whole layers of them.
 #pragma once
 
 #include "combiners.cuh"
 #include "tile.cuh"
 
 // `terms(walk)` loads a walk's cells and returns a function from cell to term.
-template <class State, int LANES, int PACKETS, int ROUNDS, class Terms, class Emit>
-DEVICE void reduce_tile(const Partition& partition, const Runs& runs, Terms terms, Emit emit) {
+template <class State, int LANES, int PACKETS, class Terms, class Result>
+DEVICE void reduce_tile(const Partition& partition, const Runs& runs, const Finish& finish, Terms terms,
+                        const Operand<Result>& out) {
   using Path = Walk<LANES, PACKETS>;
   using C = typename State::Cell;
   constexpr u32 CHUNK = 4;
-  __shared__ C cells[THREADS * LANES * PACKETS * ROUNDS];
+  __shared__ C cells[THREADS * Path::CELLS];
   __shared__ State parts[THREADS];
   const Tile<C> tile(cells, runs.swizzle);
   const Box box(partition);
 
-  cover<Path>(box.window(), partition.packed, [&](const Path& walk) {
-    tile.fill(walk, terms(walk));
-  });
+  const Path walk(Window(box.first, box.lines() * box.height), partition.packed);
+  tile.fill(walk, terms(walk));
   __syncthreads();
 
   const Workers workers(box, runs);
@@ -43,6 +43,6 @@ DEVICE void reduce_tile(const Partition& partition, const Runs& runs, Terms term
       fold_rows(parts, runs.per_line, box.lines());
       if (run.live) state = parts[run.line];
     }
-    if (run.live && run.part == 0) emit(box.first_line + run.line, state);
+    if (run.live && run.part == 0) put(out, box.first_line + run.line, state.result(finish));
   }
 }

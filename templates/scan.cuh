@@ -39,17 +39,14 @@ DEVICE void scan_parts(State* parts, State& state, const Run& run, u32 per_line,
   }
 }
 
-// A total takes several trips through memory to reach the top of the ledger, and blocks that all
-// wait for it leave the memory idle. So with a `lag`, a block posts the total of its own box, and
-// then scans the box that many blocks back, whose cells are still in the cache.
-template <class State, int LANES, int PACKETS, int ROUNDS, class T, class... Inputs>
-DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chain, u32 lag,
-                 void* ledger, const Operand<T>& out, const Inputs&... inputs) {
+template <class State, int LANES, int PACKETS, class T, class... Inputs>
+DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chain, void* ledger,
+                 const Operand<T>& out, const Inputs&... inputs) {
   using C = Compute<T>;
   using Path = Walk<LANES, PACKETS>;
   constexpr int TILES = sizeof...(inputs);
-  __shared__ C cells[TILES][THREADS * Path::CELLS * ROUNDS];
-  __shared__ State parts[LOOK_BACK_STATES];
+  __shared__ C cells[TILES][THREADS * Path::CELLS];
+  __shared__ State parts[THREADS];
   const Tile<C> tile(cells[0], runs.swizzle), second(cells[TILES - 1], runs.swizzle);
   const auto absorb = [&](State& state, u32 byte) {
     if constexpr (TILES == 1) {
@@ -59,36 +56,31 @@ DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chai
     }
   };
 
-#pragma unroll 1
-  for (bool ahead = lag && blockIdx.x + lag < gridDim.x; ahead || blockIdx.x >= lag; ahead = false) {
-    const Box box(partition, ahead ? blockIdx.x : blockIdx.x - lag);
-    const LookBack<State, C> look_back(ledger, partition, chain, box);
-    cover<Path>(box.window(), partition.packed, [&](const Path& walk) {
-      const Fragment<T, Path::CELLS> loaded[] = {load(inputs, walk)...};
-      tile.fill(walk, [&](int i) { return loaded[0][i]; });
-      if constexpr (TILES == 2) second.fill(walk, [&](int i) { return loaded[1][i]; });
-    });
-    __syncthreads();
+  const Box box(partition);
+  const Path walk(box.window(), partition.packed);
+  const Fragment<T, Path::CELLS> loaded[] = {load(inputs, walk)...};
+  tile.fill(walk, [&](int i) { return loaded[0][i]; });
+  if constexpr (TILES == 2) second.fill(walk, [&](int i) { return loaded[1][i]; });
+  __syncthreads();
 
-    const Workers workers(box, runs);
-    const u32 step = box.width * sizeof(C);
+  const Workers workers(box, runs);
+  const u32 step = box.width * sizeof(C);
 #pragma unroll 1
-    for (u32 done = 0; done < workers.size(); done += THREADS) {
-      const Run run = workers[done + threadIdx.x];
-      const u32 start = run.slot * sizeof(C);
-      State before = State::empty();
+  for (u32 done = 0; done < workers.size(); done += THREADS) {
+    const Run run = workers[done + threadIdx.x];
+    const u32 start = run.slot * sizeof(C);
+    State before = State::empty();
 
-      if (runs.per_line > 1 || chain.bands > 1) {
-        State total = State::empty();
+    if (runs.per_line > 1 || chain.bands > 1) {
+      State total = State::empty();
 #pragma unroll 4
-        for (u32 row = 0; row < run.rows; ++row) absorb(total, start + row * step);
-        scan_parts(parts, total, run, runs.per_line, box.width);
-        const bool posts = chain.bands > 1 && (ahead || !lag);
-        if (posts && run.live && run.part == runs.per_line - 1) look_back.post(run.line, total);
-        if (ahead) break;
-        if (run.part > 0) before = parts[threadIdx.x - box.width];
-      }
+      for (u32 row = 0; row < run.rows; ++row) absorb(total, start + row * step);
+      scan_parts(parts, total, run, runs.per_line, box.width);
+      if (run.part > 0) before = parts[threadIdx.x - box.width];
+
       if (chain.bands > 1) {
+        const LookBack<State, C> look_back(ledger, chain, box);
+        if (run.live && run.part == runs.per_line - 1) look_back.post(run.line, total);
         __syncthreads();
         look_back.search(parts);
         __syncthreads();
@@ -98,20 +90,18 @@ DEVICE void scan(const Partition& partition, const Runs& runs, const Chain& chai
           before = earlier;
         }
       }
-
-      Continuation<State> rest(before);
-#pragma unroll 4
-      for (u32 row = 0; row < run.rows; ++row) {
-        absorb(rest.state, start + row * step);
-        tile.at_byte(start + row * step) = rest.value();
-      }
     }
-    if (ahead) continue;
-    __syncthreads();
 
-    cover<Walk<LANES, 2>>(box.window(), partition.packed, [&](const auto& walk) {
-      store_each(out, walk, [&](int i) { return tile.of(walk, i); });
-    });
-    return;
+    Continuation<State> rest(before);
+#pragma unroll 4
+    for (u32 row = 0; row < run.rows; ++row) {
+      absorb(rest.state, start + row * step);
+      tile.at_byte(start + row * step) = rest.value();
+    }
   }
+  __syncthreads();
+
+  cover<Walk<LANES, 2>>(box.window(), partition.packed, [&](const auto& part) {
+    store_each(out, part, [&](int i) { return tile.of(part, i); });
+  });
 }

@@ -3,33 +3,37 @@
 
 #include "box.cuh"
 
-// `x` is indexed as (outer, length, inner) and `out` as (outer, inner, length).
+// `x` is indexed as (outer, length, inner) and `out` as (outer, inner, length). Each side of a box
+// must fit in PACKETS planes of whole rows.
 template <int LANES, int PACKETS, class T>
 DEVICE void copy_transposed(const Partition& partition, const Operand<T>& x, const Operand<T>& out) {
-  __shared__ Bits<T> cells[THREADS * LANES * PACKETS];
-  // Two folds spread every power-of-two stride over the banks.
-  const auto cell = [&](u32 slot) -> Bits<T>& {
-    constexpr u32 FOLD = sizeof(T) == 8 ? 4 : 5, WORD = sizeof(T) == 2;
-    const u32 word = slot >> WORD;
-    return cells[slot ^ ((word >> FOLD ^ word >> 2 * FOLD) & (1 << FOLD) - 1) << WORD];
-  };
+  using Path = Descent<LANES, PACKETS>;
+  constexpr u32 SLOTS = THREADS * LANES;
+  __shared__ Bits<T> cells[SLOTS * (PACKETS + 1)];
   const Box box(partition);
+  // An odd number of words to a row spreads a column over the banks.
+  const u32 pitch = sizeof(T) == 2 && box.width > 16 ? (box.width + 1) / 4 * 4 + 2 : box.width | 1;
 
-  const Walk<LANES, PACKETS> reading(box.window(), x.map.access == ACCESS_PACKETS);
+  const Plane<LANES> across(box.first, box.width, partition.inner, x.map.access == ACCESS_PACKETS);
+  const Path reading(across, box.height);
   const auto loaded = load(x, reading);
 #pragma unroll
-  for (int i = 0; i < LANES * PACKETS; ++i) {
-    cell(reading.slot(i / LANES, i % LANES)) = bit_cast<Bits<T>>(loaded.stored(i));
+  for (int lane = 0; lane < LANES; ++lane) {
+    Bits<T>* first = cells + across.row(lane) * pitch + across.column(lane);
+#pragma unroll
+    for (int p = 0; p < PACKETS; ++p) {
+      const auto bits = bit_cast<Bits<T>>(loaded.stored(p * LANES + lane));
+      if (reading.holds(p, lane)) first[p * across.rows * pitch] = bits;
+    }
   }
   __syncthreads();
 
-  const u32 first = (box.outer * partition.inner + box.column) * partition.length + box.row;
-  const Window turned(first, box.height * box.width, box.height, partition.length - box.height);
-  cover<Walk<LANES, 1>>(turned, out.map.access == ACCESS_PACKETS, [&](const auto& writing) {
-    store_each(out, writing, [&](int i) {
-      const u32 slot = min(writing.slot(0, i), turned.size - 1);
-      const u32 column = turned.rows.into(slot), row = slot - column * box.height;
-      return bit_cast<T>(cell(row * box.width + column));
-    });
+  const u32 corner = (box.outer * partition.inner + box.column) * partition.length + box.row;
+  const Plane<LANES> down(corner, box.height, partition.length, out.map.access == ACCESS_PACKETS);
+  const Path writing(down, box.width);
+  store_each(out, writing, [&](int cell) {
+    const int p = cell / LANES, lane = cell % LANES;
+    const u32 column = min(down.row(lane) + p * down.rows, box.width - 1);
+    return bit_cast<T>(cells[down.column(lane) * pitch + column]);
   });
 }

@@ -58,24 +58,54 @@ DEVICE void cover(const Window& window, bool prefer_packets, Visit visit) {
   }
 }
 
-// A team of threads lays its lanes over the first rows of a window, the plane, and moves down.
-// Packets are a plane apart, so each lane stays in its column.
+// The lanes of a team of threads, laid over whole rows of a matrix that has `pitch` cells to a row.
+template <int LANES> struct Plane {
+  Window window;
+  u32 rows, pitch;
+  bool packed;
+  u32 first_slot, lane_step;
+
+  DEVICE Plane(u32 first, u32 width, u32 pitch, bool prefer_packets, u32 rows, u32 team)
+      : window(first, rows * width, width, pitch - width),
+        rows(rows),
+        pitch(pitch),
+        packed(prefer_packets && window.splits_into_packets(LANES)),
+        first_slot((threadIdx.x & team - 1) * (packed ? LANES : 1)),
+        lane_step(packed ? 1 : team) {}
+
+  // As many rows as the whole block has lanes for. Rows with no gaps come in whole packets.
+  DEVICE Plane(u32 first, u32 width, u32 pitch, bool prefer_packets)
+      : Plane(first, width, pitch, prefer_packets, fitting_rows(width, pitch), THREADS) {}
+
+  DEVICE u32 slot(int lane) const { return first_slot + lane * lane_step; }
+  DEVICE bool holds(int lane) const { return slot(lane) < window.size; }
+  DEVICE u32 row(int lane) const { return window.rows.into(slot(lane)); }
+  DEVICE u32 column(int lane) const { return slot(lane) - row(lane) * window.width; }
+
+ private:
+  static DEVICE u32 fitting_rows(u32 width, u32 pitch) {
+    const u32 rows = SmallDivisor(width).into(THREADS * LANES);
+    return width == pitch && rows >= LANES ? rows / LANES * LANES : rows;
+  }
+};
+
+// Moves a plane down a matrix. Packets are a plane apart, so each lane stays in its column.
 template <int LANES_, int PACKETS_> struct Descent {
   static constexpr int LANES = LANES_, PACKETS = PACKETS_, CELLS = LANES * PACKETS;
+  static_assert(LANES <= 4, "scattered cells must be able to pick their lane by a constant");
   bool packed;
-  u32 slots[LANES], starts[LANES];
-  u32 packet_step, end;
+  u32 starts[LANES], packet_step, end;
 
-  // `pitch` is the number of indices in a row, and `rows` the number of rows in all.
-  DEVICE Descent(const Window& plane, bool prefer_packets, u32 member, u32 team, u32 pitch,
-                 u32 plane_rows, u32 rows)
-      : packed(prefer_packets && plane.splits_into_packets(LANES)),
-        packet_step(plane_rows * pitch),
-        end(plane.first + (rows - 1) * pitch + plane.width) {
+  Descent() = default;
+
+  DEVICE Descent(const Plane<LANES>& plane, u32 rows)
+      : packet_step(min(plane.rows, rows) * plane.pitch),
+        end(plane.window.first + (rows - 1) * plane.pitch + plane.window.width) {
+    packed = plane.packed && end % LANES == 0;
 #pragma unroll
     for (int lane = 0; lane < LANES; ++lane) {
-      slots[lane] = packed ? member * LANES + lane : member + lane * team;
-      starts[lane] = plane.index(min(slots[lane], plane.size - 1));
+      const bool live = plane.holds(lane) && plane.row(lane) < rows;
+      starts[lane] = live ? plane.window.index(plane.slot(lane)) : end;
     }
   }
 

@@ -9,6 +9,8 @@ from .records import PACKET_BYTES
 
 # One packet for each thread fills the memory system only if every thread slot is in use.
 FULL_OCCUPANCY = 32
+# These would spill with so few registers, and are bound by arithmetic anyway.
+LONG_IN_DOUBLE = ("floor_divide", "power", "sinh")
 
 
 def operands(inputs: Iterable[Input]) -> tuple[Parameter, ...]:
@@ -35,7 +37,8 @@ def cellwise_kernel(
     def variant(precision: Precision) -> Variant:
         fixed = [BY_SUFFIX[source.precision].size for source in inputs if source.precision]
         lanes = PACKET_BYTES // max([precision.size, *fixed])
-        return Variant(precision, lanes, registers=FULL_OCCUPANCY)
+        crowded = name in LONG_IN_DOUBLE and precision.size == 8
+        return Variant(precision, lanes, registers=48 if crowded else FULL_OCCUPANCY)
 
     results = (Parameter(output, "Operand", STORAGE) for output in outputs)
     return Kernel(

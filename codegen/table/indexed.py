@@ -1,8 +1,7 @@
 """Operations that are steered by an array of indices."""
 
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
-from .precisions import INT64, PRECISIONS
-from .records import PACKET_BYTES
+from .precisions import INT64, PRECISIONS, descent_lanes
 
 INDICES = Parameter("indices", "Operand", "l")
 X, OUT = Parameter("x", "Operand", STORAGE), Parameter("out", "Operand", STORAGE)
@@ -32,7 +31,7 @@ TAKE = Kernel(
         OUT,
     ),
     variants=tuple(
-        Variant(precision, min(PACKET_BYTES // precision.size, 4), registers=40)
+        Variant(precision, descent_lanes(precision), registers=40)
         for precision in PRECISIONS
     ),
 )

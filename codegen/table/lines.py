@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from ..expressions import Expression, Input
 from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
 from .cellwise import operands
-from .precisions import FLOATS, compute_size
+from .precisions import FLOATS, compute_size, descent_lanes
 from .records import CONSTANTS, PACKET_BYTES
 
+# Bytes that a thread has in flight, and the registers that this takes without spills.
 SWEEP_BYTES = 64
-TILE_BYTES = 32768
-MOST_SWEEP_LANES = 4
-TILE_ROUNDS = 1
 SWEEP_REGISTERS = 64
+WIDE_SWEEP_REGISTERS = 80
+SHORT_PACKETS = 4
+TILE_BYTES = 32768
 TILE_REGISTERS = 64
 
 
@@ -36,23 +37,28 @@ MAXIMUM = Combiner("Maximum", 1)
 
 
 def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
-    state_bytes = combiner.state_bytes(precision)
-    lanes = min(PACKET_BYTES // precision.size, MOST_SWEEP_LANES)
+    lanes = descent_lanes(precision)
+    wide = combiner.values > 2 or precision.size == 2
+    registers = WIDE_SWEEP_REGISTERS if wide else SWEEP_REGISTERS
     packets = SWEEP_BYTES // (lanes * precision.size)
-    return Variant(precision, lanes, packets, state_bytes=state_bytes, registers=SWEEP_REGISTERS)
+    return Variant(precision, lanes, packets, combiner.state_bytes(precision), registers)
+
+
+def _short_variant(precision: Precision, combiner: Combiner) -> Variant:
+    lanes, state_bytes = descent_lanes(precision), combiner.state_bytes(precision)
+    return Variant(precision, lanes, SHORT_PACKETS, state_bytes, 64 if combiner.values > 1 or combiner.counts else 48)
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:
     lanes = PACKET_BYTES // precision.size
     cells = TILE_BYTES // (compute_size(precision) * tiles * CONSTANTS["THREADS"])
-    packets = cells // lanes // TILE_ROUNDS
-    return Variant(precision, lanes, packets, TILE_ROUNDS, combiner.state_bytes(precision), TILE_REGISTERS)
+    return Variant(precision, lanes, cells // lanes, combiner.state_bytes(precision), TILE_REGISTERS)
 
 
 def reduction_kernels(
     name: str, family: str, inputs: tuple[Input, ...], term: Expression, combiner: Combiner
 ) -> tuple[Kernel, ...]:
-    """The two kernels that combine `term` along lines: one for long lines and one for short."""
+    """The kernels that combine `term` along long, medium and short lines."""
     arrays = (*operands(inputs), Parameter("out", "Operand", "l" if combiner.counts else STORAGE))
     partition, finish = Parameter("partition", "Partition"), Parameter("finish", "Finish")
     sweep = (
@@ -62,14 +68,12 @@ def reduction_kernels(
         Parameter("partials", "pointer"),
         Parameter("tickets", "pointer"),
     )
+    tile = (partition, Parameter("runs", "Runs"))
+    short = (Parameter("cells", "Cells"), Parameter("lines", "ShortLines"))
     shapes = (
         ("sweep", "long lines, streamed through registers", sweep, _sweep_variant),
-        (
-            "tile",
-            "short lines, many to a block",
-            (partition, Parameter("runs", "Runs")),
-            _tile_variant,
-        ),
+        ("tile", "medium lines, many to a block", tile, _tile_variant),
+        ("short", "lines of a few cells, several to a thread", short, _short_variant),
     )
     return tuple(
         Kernel(
@@ -108,7 +112,6 @@ def _scan(name: str, summary: str, combiner: Combiner, *inputs: Input) -> Operat
             Parameter("partition", "Partition"),
             Parameter("runs", "Runs"),
             Parameter("chain", "Chain"),
-            Parameter("lag", "u32"),
             Parameter("ledger", "pointer"),
             *operands(inputs),
             Parameter("out", "Operand", STORAGE),

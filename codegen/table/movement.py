@@ -3,10 +3,9 @@
 from ..expressions import Input
 from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
 from .cellwise import cellwise_kernel
-from .precisions import PRECISIONS
-from .records import PACKET_BYTES
+from .precisions import PRECISIONS, descent_lanes
 
-TRANSPOSE_PACKETS = 4
+TRANSPOSE_BYTES = 64
 
 
 def _cast(source: Precision) -> Kernel:
@@ -14,6 +13,11 @@ def _cast(source: Precision) -> Kernel:
     targets = (precision for precision in PRECISIONS if precision != source)
     summary = f"x, converted from {source.name}"
     return cellwise_kernel(f"from_{source.name}", "casts", summary, (x,), {"out": x}, targets)
+
+
+def _transpose_variant(precision: Precision) -> Variant:
+    lanes = descent_lanes(precision)
+    return Variant(precision, lanes, TRANSPOSE_BYTES // (lanes * precision.size), registers=64)
 
 
 COPY = cellwise_kernel(
@@ -35,10 +39,7 @@ TRANSPOSE = Kernel(
         Parameter("x", "Operand", STORAGE),
         Parameter("out", "Operand", STORAGE),
     ),
-    variants=tuple(
-        Variant(precision, PACKET_BYTES // precision.size, TRANSPOSE_PACKETS, registers=64)
-        for precision in PRECISIONS
-    ),
+    variants=tuple(map(_transpose_variant, PRECISIONS)),
 )
 COPIES = (COPY, TRANSPOSE)
 

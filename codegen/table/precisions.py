@@ -1,6 +1,7 @@
 """The element types."""
 
 from ..model import Precision
+from .records import PACKET_BYTES
 
 PRECISIONS = (
     Precision("d", "float64", "double", "double", 8, computes_in="d"),
@@ -17,3 +18,8 @@ INT64 = BY_SUFFIX["l"]
 
 def compute_size(precision: Precision) -> int:
     return BY_SUFFIX[precision.computes_in].size
+
+
+def descent_lanes(precision: Precision) -> int:
+    """Cells in a packet where each lane costs registers of its own: see Descent in walks.cuh."""
+    return min(PACKET_BYTES // precision.size, 4)

@@ -13,9 +13,9 @@ CONSTANTS = {
     # How a kernel may read an operand: see IndexMap.access.
     "ACCESS_NUMBER": 0,
     "ACCESS_PACKETS": 1,
-    "ACCESS_CELLS": 2,
+    "ACCESS_REPEAT": 2,
+    "ACCESS_CELLS": 3,
     "LOOK_BACK_BITS": 3,
-    "LOOK_BACK_STATES": 512,
     "DIGIT_BITS": 8,
     "SEGMENT_CHUNK": 32,
     "SHARED_BINS": 8192,
@@ -36,7 +36,7 @@ INDEX_MAP = Record(
     "Turns a launch's flat cell index, below 2^31, into a byte offset in one operand.",
     (
         Field("stride", "i64", "bytes between neighbours along the innermost axis"),
-        Field("access", "u32", "whether a packet is a number, one aligned load, or scattered"),
+        Field("access", "u32", "a packet is a number, one aligned load, one cell, or scattered"),
         Field("step_count", "u32", "axes besides the innermost"),
         Field("linear", "u32", "whether this is an array with no steps whose stride fits 32 bits"),
         Field("steps", STEP, "from the inside out", length=MAX_RANK - 1),
@@ -48,6 +48,10 @@ CELLS = Record(
     (
         Field("total", "u32", "cells"),
         Field("packed", "u32", "whether threads should own runs of neighbouring cells"),
+        Field("interleaved", "u32", "blocks that take turns between several parts of the range"),
+        Field("ways", "u32", "such parts"),
+        Field("by_ways", DIVISOR, "if there are several"),
+        Field("per_way", "u32", "blocks in each"),
     ),
 )
 PARTITION = Record(
@@ -75,7 +79,17 @@ CHAIN = Record(
         Field("first_band", "u32", "bands that earlier launches took"),
         Field("bands", "u32", "bands over all launches"),
         Field("nodes", "u32", "nodes in one line's tree"),
+        Field("pitch", "u32", "states from one node to the next, at least the width of a box"),
         Field("fan_in", "u32", "children of a node"),
+    ),
+)
+SHORT_LINES = Record(
+    "ShortLines",
+    "Lines that run along the middle axis of an (outer, length, inner) range of cells.",
+    (
+        Field("length", "u32", "cells in a line"),
+        Field("inner", "u32", "cells along the axes inside the lines"),
+        Field("by_inner", DIVISOR, "if there are several"),
     ),
 )
 RUNS = Record(
@@ -112,4 +126,4 @@ SEGMENTS = Record(
     ),
 )
 
-RECORDS = (DIVISOR, STEP, INDEX_MAP, CELLS, PARTITION, CHAIN, RUNS, FINISH, SPANS, SEGMENTS)
+RECORDS = (DIVISOR, STEP, INDEX_MAP, CELLS, PARTITION, CHAIN, SHORT_LINES, RUNS, FINISH, SPANS, SEGMENTS)

@@ -70,9 +70,7 @@ class _Reduction(NamedTuple):
         exact = self.counts and not x._form.element.floating
         x = converted(x, FLOAT64 if exact else arithmetic_type(name, x, dtype))
         form = x._form
-        sweep, tile = (
-            BUILT_IN.signature(kernel, form.element) for kernel in registry.OPERATIONS[name]
-        )
+        kernels = [BUILT_IN.signature(kernel, form.element) for kernel in registry.OPERATIONS[name]]
 
         order = along if self.counts else memory_order(form.strides, along)
         axes = Axes.by_memory(form.shape, form.strides, order, form.element.size)
@@ -87,9 +85,9 @@ class _Reduction(NamedTuple):
             strides = dict(zip(shown, target.strides, strict=True))
             target = target._replace(strides=tuple(strides.get(axis, 0) for axis in range(x.ndim)))
             finish = Finish(builtins.max(length - ddof, 0) if self.averages else 1, self.root)
-            add_reduction(planner, tile, sweep, form.shape, axes, {"x": sources[0]}, target, finish)
+            add_reduction(planner, kernels, form.shape, axes, {"x": sources[0]}, target, finish)
 
-        result = dense_form(x.context, sweep.element("out"), shape, layout)
+        result = dense_form(x.context, kernels[0].element("out"), shape, layout)
         return compute((name, axis, keepdims, ddof), (x,), result, out, add_launches)
 
 

@@ -108,7 +108,7 @@ def aligning_rows(row_cells: int, lanes: int) -> int:
 
 
 def tile_capacity(signature: Signature) -> int:
-    return THREADS * signature.lanes * signature.packets * signature.rounds
+    return THREADS * signature.lanes * signature.packets
 
 
 def whole_lines(lines: Lines, signature: Signature, resident_blocks: int) -> tuple[int, int]:

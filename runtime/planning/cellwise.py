@@ -10,8 +10,8 @@ from ..launch import Operand
 from ..loader import Signature
 from ..plan import Planner
 from ..shapes import Shape, broadcast_strides, ceil_div, memory_order, pick
-from .regions import Region, Source, arrays_among, cut
-from .traversal import traversals
+from .regions import Region, Source, arrays_among, cut, divisor
+from .traversal import repeats_to_interleave, traversals
 
 
 def result_order(shape: Shape, forms: Iterable[Form]) -> Shape:
@@ -23,16 +23,24 @@ def result_order(shape: Shape, forms: Iterable[Form]) -> Shape:
     return tuple(next(chosen) if size > 1 else axis for axis, size in enumerate(shape))
 
 
+def flat_range(total: int, per_thread: int, out: Operand, ways: int = 1) -> tuple[int, Cells]:
+    """The blocks of a launch over `total` cells, and what walk_cells needs to know."""
+    blocks = ceil_div(total, THREADS * per_thread)
+    per_way = blocks // ways if ways > 1 else 0
+    packed = out.map.access == ACCESS_PACKETS
+    return blocks, Cells(total, packed, ways * per_way, ways, divisor(ways), per_way)
+
+
 def cellwise_launches(
     planner: Planner, signature: Signature, shape: Shape, sources: Mapping[str, Source], out: Region
 ) -> Iterator[tuple[int, Cells, dict[str, Operand]]]:
     """Blocks, range and operands of each launch. Cells are visited in C order."""
     every = {**sources, "out": out}
-    most_cells = planner.context.device.max_cells
+    most_cells, cache_bytes = planner.context.device.max_cells, planner.context.device.cache_bytes
     for piece in cut(shape, most_cells, arrays_among(every.values())):
         operands = {name: one.operand(piece, signature.lanes) for name, one in every.items()}
-        cells = Cells(piece.size, operands["out"].map.access == ACCESS_PACKETS)
-        blocks = ceil_div(piece.size, THREADS * signature.lanes * signature.packets)
+        ways = repeats_to_interleave(piece.shape, arrays_among(sources.values()), cache_bytes)
+        blocks, cells = flat_range(piece.size, signature.lanes * signature.packets, operands["out"], ways)
         yield blocks, cells, operands
 
 

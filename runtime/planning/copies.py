@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from math import isqrt, prod
+from math import prod
 
 from ...generated.records import THREADS
 from ..launch import Address
-from ..loader import BUILT_IN
+from ..loader import BUILT_IN, Signature
 from ..plan import Planner
-from ..shapes import Shape, dense_strides, memory_order, pick
+from ..shapes import Shape, ceil_div, dense_strides, memory_order, pick
 from .boxes import Lines, even_part, partition
 from .cellwise import add_cellwise
 from .regions import Region, Source, Uniform, cut, fits_index_map
 
 # Below this, the rows and columns of a plane share cache lines and a plain gather is as fast.
 _LEAST_TRANSPOSED_PLANE = 1024
+_CUT_COST = 4
 
 
 def add_copy(planner: Planner, shape: Shape, source: Source, out: Region) -> None:
@@ -53,6 +54,29 @@ def _fastest_run(shape: Shape, strides: Shape, axes: list[int]) -> list[int]:
     return run
 
 
+def _transposed_box(lines: Lines, signature: Signature) -> tuple[int, int]:
+    """A near-square (height, width) whose rows, and whose columns, fit the packets of a block."""
+    lanes, slots = signature.lanes, THREADS * signature.lanes
+
+    def most_rows(width: int, pitch: int) -> int:
+        # As Plane::fitting_rows. A last, narrower strip holds at least as many.
+        rows = slots // width
+        return signature.packets * (rows // lanes * lanes if width == pitch and rows >= lanes else rows)
+
+    def boxes(widest: int) -> tuple[int, int, int]:
+        width = even_part(lines.inner, widest, lanes)
+        height = even_part(lines.length, min(most_rows(width, lines.inner), slots), lanes)
+        while width > most_rows(height, lines.length):
+            height = even_part(lines.length, height - 1, lanes)
+        count = ceil_div(lines.length, height) * ceil_div(lines.inner, width)
+        # Each row and column that a box cuts off begins and ends in the middle of a sector.
+        cuts = height * (width < lines.inner) + width * (height < lines.length)
+        return count * (slots + _CUT_COST * cuts), height, width
+
+    _, height, width = min(boxes(slots >> halvings) for halvings in range(6))
+    return height, width
+
+
 def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -> bool:
     """Plans a copy through shared memory if the two sides are fastest along different axes."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
@@ -73,15 +97,11 @@ def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -
     x, out = x.picked(order), out.picked(order)
     signature = BUILT_IN.signature("copy_transposed", out.element)
     lanes = signature.lanes
-    capacity = THREADS * lanes * signature.packets
     # Strides of 1 in every axis let none merge, so each piece fits an index map in either order.
     unmergeable = x._replace(strides=(1,) * len(order))
     for piece in cut(pick(shape, order), planner.context.device.max_cells, [unmergeable]):
         lines = Lines.of(piece, first_row, first_column)
-        side = 1 << isqrt(capacity).bit_length() - 1
-        width = even_part(lines.inner, max(side, capacity // lines.length), lanes)
-        height = even_part(lines.length, capacity // width, lanes)
-        boxes = partition(lines, 1, height, width)
+        boxes = partition(lines, 1, *_transposed_box(lines, signature))
         planner.launch(
             signature,
             lines.blocks(boxes),

@@ -28,7 +28,7 @@ def add_take(
     for blocks, cells, operands in cellwise_launches(planner, signature, shape, sources, out):
         source = operands["x"]
         # Packets of x lie along its own axes, so each has one index, which must keep it aligned.
-        if stride % signature.lanes:
+        if source.map.access != records.ACCESS_PACKETS or stride % signature.lanes:
             operands["x"] = source._replace(map=source.map._replace(access=records.ACCESS_CELLS))
         planner.launch(
             signature,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import hypot, prod
 
-from ...generated.records import ACCESS_PACKETS, THREADS, Chain, Finish
+from ...generated.records import ACCESS_PACKETS, THREADS, WARP, Chain, Finish, ShortLines
 from ..context import TICKETS
 from ..launch import Address, Fixed, Operand
 from ..loader import Signature
@@ -23,24 +24,27 @@ from .boxes import (
     tile_capacity,
     whole_lines,
 )
+from .cellwise import flat_range
 from .copies import mappable
-from .regions import Piece, Region, Source
+from .regions import Piece, Region, Source, divisor
 
 # A slot adds at most this many chunks one after another, which bounds rounding in long sums.
 _MOST_STEPS = 128
+# Threads that each read their own lines still coalesce if layers are small or rows are wide.
+_SMALL_LAYER = 7
+_MOST_SHORT_ROWS = 40
+_LEAST_LAYERS = 4
 # Times are in units of one block's step when memory is the limit and each multiprocessor has one.
-_STEP_LATENCY = 1.6
-_BLOCK_OVERHEAD = 2.5
-_TREE_TIME = 4.0
-_MOST_SHORT_ROWS = 16
+_STEP_LATENCY = 1.2
+_BLOCK_OVERHEAD = 5.0
+_TREE_TIME = 10.0
 _DEPTHS = (1, 2, 4, 8)
-_MERGES_PER_SLOT = 8
+_MERGES_PER_SLOT = 4
 
 
 def add_reduction(
     planner: Planner,
-    tile: Signature,
-    sweep: Signature,
+    kernels: Sequence[Signature],
     shape: Shape,
     axes: Axes,
     inputs: Mapping[str, Source],
@@ -48,7 +52,7 @@ def add_reduction(
     finish: Finish,
 ) -> None:
     """`out` is laid over the same axes as the inputs. Its strides along the lines are not used."""
-    order = axes.order
+    (sweep, tile, short), order = kernels, axes.order
     inputs = {
         name: mappable(planner, shape, order, one).picked(order) for name, one in inputs.items()
     }
@@ -56,8 +60,12 @@ def add_reduction(
     for sheaf in sheaves(shape, axes, planner.context.device.max_cells):
         lines = sheaf.lines[0]
         common = {"finish": finish, "out": out.operand(sheaf.kept)}
-        short = lines.length <= _MOST_SHORT_ROWS or 4 * lines.length * lines.inner <= tile_capacity(tile)
-        if short and len(sheaf.pieces) == 1:
+        layer = lines.length * lines.inner
+        if len(sheaf.pieces) > 1:
+            _add_sweeps(planner, sweep, sheaf, inputs, common)
+        elif layer <= _SMALL_LAYER or (lines.length <= _MOST_SHORT_ROWS and lines.inner >= WARP):
+            _add_short(planner, short, sheaf, inputs, out, finish)
+        elif layer * _LEAST_LAYERS <= tile_capacity(tile):
             _add_tiles(planner, tile, sheaf, inputs, common)
         else:
             _add_sweeps(planner, sweep, sheaf, inputs, common)
@@ -68,6 +76,24 @@ def _operands(
 ) -> tuple[dict[str, Operand], bool]:
     operands = {name: region.operand(piece, signature.lanes) for name, region in inputs.items()}
     return operands, any(operand.map.access == ACCESS_PACKETS for operand in operands.values())
+
+
+def _add_short(
+    planner: Planner, signature: Signature, sheaf: Sheaf, inputs: Mapping[str, Source], out: Region, finish: Finish
+) -> None:
+    (piece,), (lines,) = sheaf.pieces, sheaf.lines
+    operands, packed = _operands(inputs, piece, signature)
+    results = out.operand(sheaf.kept, signature.lanes)
+    blocks, cells = flat_range(sheaf.kept.size, signature.lanes, results)
+    planner.launch(
+        signature,
+        blocks,
+        cells=cells._replace(packed=packed and lines.inner % signature.lanes == 0),
+        lines=ShortLines(lines.length, lines.inner, divisor(lines.inner)),
+        finish=finish,
+        out=results,
+        **operands,
+    )
 
 
 def _add_tiles(
@@ -101,7 +127,7 @@ def _add_sweeps(
     sheets = ceil_div(first.outer, depth) * ceil_div(first.inner, width)
 
     bands = sum(ceil_div(lines.length, height) for lines in sheaf.lines)
-    fan_in = _MERGES_PER_SLOT * rows
+    fan_in = _fan_in(bands, rows)
     nodes, level = bands, bands
     while level > 1:
         level = ceil_div(level, fan_in)
@@ -123,7 +149,7 @@ def _add_sweeps(
             lines.blocks(boxes),
             partition=boxes,
             sweep_rows=rows,
-            chain=Chain(first_row, first_band, bands, nodes, fan_in),
+            chain=Chain(first_row, first_band, bands, nodes, width, fan_in),
             partials=partials,
             tickets=tickets,
             **operands,
@@ -159,6 +185,12 @@ def _sweeps(
                     waves = [(full, resident), (rest > 0, rest)]
                     time = sum(n * _wave_time(blocks / multiprocessors, per_band, load) for n, blocks in waves)
                     yield time + (bands > 1) * _TREE_TIME, depth, per_band * rows * packets, width, rows
+
+
+def _fan_in(bands: int, rows: int) -> int:
+    """The least fan-in, in whole planes of `rows` states, for a tree of the fewest levels."""
+    levels = next(n for n in itertools.count(1) if (_MERGES_PER_SLOT * rows) ** n >= bands)
+    return next(n for n in itertools.count(rows, rows) if n > 1 and n**levels >= bands)
 
 
 def _wave_time(blocks_each: float, steps: int, load: float) -> float:

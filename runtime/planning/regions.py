@@ -62,8 +62,13 @@ class Region(NamedTuple):
         address, _, _, misalignment = self.moved(sum(map(int.__mul__, piece.start, self.strides)))
         (length, stride), *outer = merged(piece.shape, self.strides) or [(1, 0)]
         aligned = misalignment % min(lanes * size, PACKET_BYTES) == 0
-        packed = stride == 1 and aligned and not any((length | step) % lanes for _, step in outer)
-        access = records.ACCESS_PACKETS if packed else records.ACCESS_CELLS
+        unbroken = not outer or length % lanes == 0
+        if unbroken and stride == 0:
+            access = records.ACCESS_REPEAT
+        elif unbroken and stride == 1 and aligned and not any(step % lanes for _, step in outer):
+            access = records.ACCESS_PACKETS
+        else:
+            access = records.ACCESS_CELLS
 
         steps, cells, passed = [], length, length * stride
         for outer_length, outer_stride in outer:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...generated.records import ACCESS_PACKETS, LOOK_BACK_BITS, LOOK_BACK_STATES, Chain
+from ...generated.records import ACCESS_PACKETS, LOOK_BACK_BITS, THREADS, Chain
 from ..dtypes import INT64
 from ..launch import Address, Fixed
 from ..loader import Signature
 from ..plan import Planner
-from ..shapes import Shape, ceil_div
+from ..shapes import Shape, ceil_div, round_up
 from .boxes import (
     LINE_BYTES,
     Axes,
@@ -25,11 +25,9 @@ from .boxes import (
 from .copies import add_fill, mappable
 from .regions import Region, Source
 
-_STRIP_BYTES = 256
-_WIDEST_FLAT = 128
 _WIDEST_STRIP = 64
-_MOST_PROMPT_BANDS = 1 << 2 * LOOK_BACK_BITS
-_LAG_PER_MULTIPROCESSOR = 2
+# Boxes that post into one sector, while others poll it, slow each other down.
+_PITCH_BYTES = 64
 
 
 def add_scan(
@@ -53,8 +51,9 @@ def add_scan(
         bands = sum(ceil_div(lines.length, height) for lines in sheaf.lines)
         nodes = sum(bands >> shift for shift in range(0, 32, LOOK_BACK_BITS))
         ledger: Address | Fixed = Fixed(0)
+        pitch = round_up(width, ceil_div(_PITCH_BYTES, signature.state_bytes))
         if bands > 1:
-            states = first.outer * ceil_div(first.inner, width) * nodes * width
+            states = first.outer * ceil_div(first.inner, width) * nodes * pitch
             words = ceil_div(states * signature.state_bytes, INT64.size)
             ledger = planner.scratch(INT64, words)
             add_fill(planner, ledger, words, -1)
@@ -66,17 +65,12 @@ def add_scan(
             }
             packed = operands["out"].map.access == ACCESS_PACKETS
             boxes = partition(lines, depth, min(height, lines.length), width, packed)
-            blocks = lines.blocks(boxes)
-            lag = 0
-            if bands > _MOST_PROMPT_BANDS and blocks > resident:
-                lag = min(_LAG_PER_MULTIPROCESSOR * planner.context.device.multiprocessors, blocks)
             planner.launch(
                 signature,
-                blocks + lag,
-                lag=lag,
+                lines.blocks(boxes),
                 partition=boxes,
                 runs=runs_for(boxes, signature),
-                chain=Chain(0, first_band, bands, nodes, 1 << LOOK_BACK_BITS),
+                chain=Chain(0, first_band, bands, nodes, pitch, 1 << LOOK_BACK_BITS),
                 ledger=ledger,
                 **operands,
             )
@@ -91,14 +85,17 @@ def _box(lines: Lines, length: int, signature: Signature, resident: int) -> tupl
         depth, width = whole_lines(lines, signature, resident)
         return depth, length, width
 
-    width = lines.inner
-    if width > _WIDEST_FLAT or _levels(length, capacity // width) * width > LOOK_BACK_STATES:
-        widest = min(_STRIP_BYTES // cell_bytes, _WIDEST_STRIP)
-        widest = min(widest, LOOK_BACK_STATES // _levels(length, capacity // widest))
+    for widest in range(min(_WIDEST_STRIP, lines.inner), 0, -1):
         width = even_part(lines.inner, widest, lanes)
-    return 1, even_part(lines.length, capacity // width, aligning_rows(width, lanes)), width
+        height = even_part(lines.length, capacity // width, aligning_rows(width, lanes))
+        # Later launches on these lines may add a short band each.
+        bands = ceil_div(length, lines.length) * ceil_div(lines.length, height) * (1 + (length > lines.length))
+        if _stretches(bands - 1) * width <= THREADS:
+            break
+    return 1, height, width
 
 
-def _levels(length: int, height: int) -> int:
-    """At least the height of the look-back tree."""
-    return ceil_div((2 * ceil_div(length, height)).bit_length(), LOOK_BACK_BITS)
+def _stretches(band: int) -> int:
+    """As LookBack::stretches. Each of them, in each column, takes one thread."""
+    levels = ceil_div(band.bit_length(), LOOK_BACK_BITS)
+    return levels + (levels > 2)

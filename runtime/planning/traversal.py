@@ -1,14 +1,12 @@
 """The order in which a cellwise kernel visits its cells.
 
-That is the order of the output's memory, unless it would fetch an input from memory several times:
-one that is transposed, or one too large for the cache that is repeated along an outer axis. Then
-the innermost axis and that other one are cut into tiles, which needs only other index maps.
+That is the order of the output's memory, unless it would fetch an input from memory several times.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from typing import TypeVar
 
@@ -21,13 +19,33 @@ _Source = TypeVar("_Source", Region, Source)
 
 # An input stays in the cache between its uses if it takes up no more than this share of it.
 _CACHE_SHARE = 8
-_REPEATED_BLOCKS = 16
+
+
+def repeats_to_interleave(shape: Shape, inputs: Iterable[Region], cache_bytes: int) -> int:
+    """How often an input that is too large for the cache repeats along the outermost axes.
+
+    Blocks then take turns between the repeats, so that all of them use one fetch.
+    """
+    for one in inputs:
+        first = next((axis for axis, stride in enumerate(one.strides) if stride), 0)
+        if _footprint(shape, one) > cache_bytes // _CACHE_SHARE and prod(shape[:first]) > 1:
+            return prod(shape[:first])
+    return 1
+
+
+def _footprint(shape: Shape, region: Region) -> int:
+    sizes = (size for size, stride in zip(shape, region.strides, strict=True) if stride)
+    return prod(sizes) * region.element.size
 
 
 def traversals(
     shape: Shape, sources: Mapping[str, Source], out: Region, lanes: int, cache_bytes: int
 ) -> Iterator[tuple[Shape, Mapping[str, Source], Region]]:
-    """Parts of the work, each to be visited in C order. Axes come in the output's order."""
+    """Parts of the work, each to be visited in C order. Axes come in the output's order.
+
+    If a large input is transposed, its fastest axis and the output's are cut into tiles of about
+    one block, which takes only other index maps.
+    """
     tile = _tile(shape, arrays_among(sources.values()), out, lanes, cache_bytes // _CACHE_SHARE)
     if tile is None:
         yield shape, sources, out
@@ -64,12 +82,10 @@ def _tile(
     inner, block = axes[-1], THREADS * lanes
     for one in inputs:
         own = [axis for axis in axes if one.strides[axis]]
-        if inner not in own or prod(shape[axis] for axis in own) * one.element.size <= cached_bytes:
+        if inner not in own or _footprint(shape, one) <= cached_bytes:
             continue
         fastest = memory_order(one.strides, own)[-1]
         if fastest != inner:
             width = min(max(LINE_BYTES // out.element.size, block // shape[fastest] // lanes * lanes), shape[inner])
             return [(fastest, min(max(block // width, 1), shape[fastest])), (inner, width)]
-        if axes[-2] not in own and shape[inner] * one.element.size > cached_bytes:
-            return [(axes[-2], shape[axes[-2]]), (inner, _REPEATED_BLOCKS * block)]
     return None
