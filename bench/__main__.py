@@ -60,7 +60,9 @@ def main(
             Path(f"{output}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
             Path(f"{output}.md").write_text(report.markdown(results, setting), encoding="utf-8")
     except ImportError as error:
-        raise click.ClickException(f"{error}. Run `pip install '.[peers]'`, or use --peer.") from error
+        raise click.ClickException(
+            f"{error}. Run `pip install '.[peers]'`, or use --peer."
+        ) from error
     except (rt.PrecastError, re.error) as error:
         raise click.ClickException(str(error)) from error
     if not results:
@@ -92,7 +94,9 @@ def _measure(
     every = [*work.listed_cases(), *(() if seed is None else work.seeded_cases(seed))]
     if cases := [case for case in every if case.group in groups and pattern.search(case.name)]:
         libraries, rate = [library() for library in chosen], device.copy_rate()
-        setting["Card"] = f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
+        setting["Card"] = (
+            f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
+        )
         setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
         yield from device.run_cases(cases, suffixes, libraries, rate)
 

@@ -51,9 +51,15 @@ def copy_rate() -> float | None:
     stream = getattr(context.device, "stream", None)
     if stream is None:
         return None
-    source, target = (rt.random.default_rng(0).uniform(size=_COPY_BYTES // 8, dtype="d") for _ in "st")
+    source, target = (
+        rt.random.default_rng(0).uniform(size=_COPY_BYTES // 8, dtype="d") for _ in "st"
+    )
     copy = partial(
-        driver.cuMemcpyDtoDAsync, target._buffer.address, source._buffer.address, _COPY_BYTES, stream
+        driver.cuMemcpyDtoDAsync,
+        target._buffer.address,
+        source._buffer.address,
+        _COPY_BYTES,
+        stream,
     )
     return 2 * _COPY_BYTES / time_calls(copy, context.synchronize)
 
@@ -75,13 +81,19 @@ def run_cases(
             library.release()
 
 
-def _run_case(case: Case, suffix: str, data: dict[Library, list[Any]], rate: float | None) -> Result:
+def _run_case(
+    case: Case, suffix: str, data: dict[Library, list[Any]], rate: float | None
+) -> Result:
     result = Result(case.group, case.name, suffix, {}, None, case.target, case.listed)
     expected = None
     for library, pools in data.items():
         shapes = case.work.inputs(case.shape)
-        inputs = [pool[: prod(shape)].reshape(shape) for pool, shape in zip(pools, shapes, strict=False)]
-        call = partial(library.prepare(case.work.function(library.spelling)), library.module, *inputs)
+        inputs = [
+            pool[: prod(shape)].reshape(shape) for pool, shape in zip(pools, shapes, strict=False)
+        ]
+        call = partial(
+            library.prepare(case.work.function(library.spelling)), library.module, *inputs
+        )
         flat = call().reshape(-1)
         found = library.to_float64(flat[:: len(flat) // _SAMPLED_CELLS | 1])
         if expected is None:

@@ -54,7 +54,9 @@ class Torch(Library):
         torch.backends.cudnn.benchmark = True
 
     def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
-        return self.module.from_numpy(values).cuda().to(getattr(self.module, BY_SUFFIX[suffix].name))
+        return (
+            self.module.from_numpy(values).cuda().to(getattr(self.module, BY_SUFFIX[suffix].name))
+        )
 
     def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
         return np.asarray(result.double().cpu())

@@ -43,7 +43,9 @@ def _time_process(code: str, *arguments: str) -> float:
 
 def _medians(programs: Mapping[str, Sequence[str]]) -> dict[str, float]:
     """The programs take turns, after one round that warms the file and kernel caches."""
-    rounds = [{name: _time_process(*one) for name, one in programs.items()} for _ in range(LOOPS + 1)]
+    rounds = [
+        {name: _time_process(*one) for name, one in programs.items()} for _ in range(LOOPS + 1)
+    ]
     return {name: statistics.median(times[name] for times in rounds[1:]) for name in programs}
 
 

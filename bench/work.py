@@ -43,7 +43,10 @@ class Case:
 ADD = Work("add", lambda _, x, y: x + y, 3, lambda shape: [shape, shape])
 ADD_ROW = Work("add a row vector", lambda _, x, y: x + y, 2, lambda shape: [shape, shape[1:]])
 TRANSPOSE = Work(
-    "transposed copy", lambda xp, x: xp.ascontiguousarray(x.T), 2, torch=lambda _, x: x.T.contiguous()
+    "transposed copy",
+    lambda xp, x: xp.ascontiguousarray(x.T),
+    2,
+    torch=lambda _, x: x.T.contiguous(),
 )
 SUM = Work("sum", lambda _, x: x.sum(), 1)
 VAR = Work("var", lambda _, x: x.var(), 1, torch=lambda _, x: x.var(correction=0))
@@ -81,8 +84,15 @@ def seeded_cases(seed: int) -> Iterator[Case]:
     draw = random.Random(seed)
     for work, floors, _ in _DENSE:
         cells = draw.randrange(56 << 20, 64 << 20)
-        side, short, other = draw.randrange(4001, 12001, 2), *(round(2 ** draw.uniform(1, 9)) for _ in "ab")
-        for shape in ((side, (cells // side - 1) | 1), (cells // short, short), (other, cells // other)):
+        side, short, other = (
+            draw.randrange(4001, 12001, 2),
+            *(round(2 ** draw.uniform(1, 9)) for _ in "ab"),
+        )
+        for shape in (
+            (side, (cells // side - 1) | 1),
+            (cells // short, short),
+            (other, cells // other),
+        ):
             yield Case("dense", work, shape, Target("floor", floors), listed=False)
         tiny = (draw.randrange(2, 100), draw.randrange(2, 100))
         yield Case("calls", work, tiny, Target("PyTorch", 1.2), listed=False)

@@ -31,7 +31,18 @@ template <class T> struct Operand {
     }
   }
 
-  DEVICE u64 locate_linear(u32 index) const { return source + i64(int(index)) * int(map.stride); }
+  DEVICE u64 locate_linear(u32 index) const {
+#ifdef PRECAST_SIMULATOR
+    return source + i64(int(index)) * int(map.stride);
+#else
+    // The compiler would widen both factors first, and take five instructions for this one.
+    u64 address;
+    asm("mad.wide.s32 %0, %1, %2, %3;"
+        : "=l"(address)
+        : "r"(index), "r"(int(map.stride)), "l"(source));
+    return address;
+#endif
+  }
 
   DEVICE u64 locate(u32 index) const {
     const u32 indices[1] = {index};

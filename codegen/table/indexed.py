@@ -31,8 +31,7 @@ TAKE = Kernel(
         OUT,
     ),
     variants=tuple(
-        Variant(precision, descent_lanes(precision), registers=40)
-        for precision in PRECISIONS
+        Variant(precision, descent_lanes(precision), registers=40) for precision in PRECISIONS
     ),
 )
 ADD_SEGMENTS = Kernel(

@@ -46,13 +46,21 @@ def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
 
 def _short_variant(precision: Precision, combiner: Combiner) -> Variant:
     lanes, state_bytes = descent_lanes(precision), combiner.state_bytes(precision)
-    return Variant(precision, lanes, SHORT_PACKETS, state_bytes, 64 if combiner.values > 1 or combiner.counts else 48)
+    return Variant(
+        precision,
+        lanes,
+        SHORT_PACKETS,
+        state_bytes,
+        64 if combiner.values > 1 or combiner.counts else 48,
+    )
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:
     lanes = PACKET_BYTES // precision.size
     cells = TILE_BYTES // (compute_size(precision) * tiles * CONSTANTS["THREADS"])
-    return Variant(precision, lanes, cells // lanes, combiner.state_bytes(precision), TILE_REGISTERS)
+    return Variant(
+        precision, lanes, cells // lanes, combiner.state_bytes(precision), TILE_REGISTERS
+    )
 
 
 def reduction_kernels(

@@ -24,7 +24,10 @@ CONSTANTS = {
 DIVISOR = Record(
     "Divisor",
     "Divides a number below 2^31 by a fixed one above 1.",
-    (Field("multiplier", "u32", "of the dividend"), Field("shift", "u32", "of the product's high word")),
+    (
+        Field("multiplier", "u32", "of the dividend"),
+        Field("shift", "u32", "of the product's high word"),
+    ),
 )
 STEP = Record(
     "Step",
@@ -126,4 +129,16 @@ SEGMENTS = Record(
     ),
 )
 
-RECORDS = (DIVISOR, STEP, INDEX_MAP, CELLS, PARTITION, CHAIN, SHORT_LINES, RUNS, FINISH, SPANS, SEGMENTS)
+RECORDS = (
+    DIVISOR,
+    STEP,
+    INDEX_MAP,
+    CELLS,
+    PARTITION,
+    CHAIN,
+    SHORT_LINES,
+    RUNS,
+    FINISH,
+    SPANS,
+    SEGMENTS,
+)

@@ -91,7 +91,9 @@ def sheaves(shape: Shape, axes: Axes, most_cells: int) -> Iterator[Sheaf]:
 
 def partition(lines: Lines, depth: int, height: int, width: int, packed: bool = True) -> Partition:
     bands, strips = ceil_div(lines.length, height), ceil_div(lines.inner, width)
-    return Partition(*lines, depth, height, width, bands, strips, divisor(bands), divisor(strips), packed)
+    return Partition(
+        *lines, depth, height, width, bands, strips, divisor(bands), divisor(strips), packed
+    )
 
 
 def even_part(total: int, most: int, unit: int) -> int:
@@ -119,7 +121,9 @@ def whole_lines(lines: Lines, signature: Signature, resident_blocks: int) -> tup
         return 1, even_part(lines.inner, capacity // lines.length, line_cells)
     if lines.outer * layer < capacity * resident_blocks // _THINNER:
         capacity = max(capacity // _THINNER, layer)
-    return even_part(lines.outer, capacity // layer, aligning_rows(layer, signature.lanes)), lines.inner
+    return even_part(
+        lines.outer, capacity // layer, aligning_rows(layer, signature.lanes)
+    ), lines.inner
 
 
 def runs_for(boxes: Partition, signature: Signature) -> Runs:

@@ -40,7 +40,9 @@ def cellwise_launches(
     for piece in cut(shape, most_cells, arrays_among(every.values())):
         operands = {name: one.operand(piece, signature.lanes) for name, one in every.items()}
         ways = repeats_to_interleave(piece.shape, arrays_among(sources.values()), cache_bytes)
-        blocks, cells = flat_range(piece.size, signature.lanes * signature.packets, operands["out"], ways)
+        blocks, cells = flat_range(
+            piece.size, signature.lanes * signature.packets, operands["out"], ways
+        )
         yield blocks, cells, operands
 
 

@@ -61,7 +61,9 @@ def _transposed_box(lines: Lines, signature: Signature) -> tuple[int, int]:
     def most_rows(width: int, pitch: int) -> int:
         # As Plane::fitting_rows. A last, narrower strip holds at least as many.
         rows = slots // width
-        return signature.packets * (rows // lanes * lanes if width == pitch and rows >= lanes else rows)
+        return signature.packets * (
+            rows // lanes * lanes if width == pitch and rows >= lanes else rows
+        )
 
     def boxes(widest: int) -> tuple[int, int, int]:
         width = even_part(lines.inner, widest, lanes)

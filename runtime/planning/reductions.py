@@ -79,7 +79,12 @@ def _operands(
 
 
 def _add_short(
-    planner: Planner, signature: Signature, sheaf: Sheaf, inputs: Mapping[str, Source], out: Region, finish: Finish
+    planner: Planner,
+    signature: Signature,
+    sheaf: Sheaf,
+    inputs: Mapping[str, Source],
+    out: Region,
+    finish: Finish,
 ) -> None:
     (piece,), (lines,) = sheaf.pieces, sheaf.lines
     operands, packed = _operands(inputs, piece, signature)
@@ -168,23 +173,40 @@ def _sweeps(
         slots = THREADS // depth * lanes
         if depth > lines.outer or (depth > 1 and lines.inner > slots):
             return
-        widths = {even_part(lines.inner, most, lanes) for most in (slots, slots // 2, slots // 4, slots // 8)}
+        widths = {
+            even_part(lines.inner, most, lanes)
+            for most in (slots, slots // 2, slots // 4, slots // 8)
+        }
         for width in widths if depth == 1 else (lines.inner,):
             unit = aligning_rows(width, lanes) if width == lines.inner else 1
             unit = unit if unit * width <= slots else 1
-            rows = min(slots // width // unit * unit, round_up(ceil_div(lines.length, packets), unit))
+            rows = min(
+                slots // width // unit * unit, round_up(ceil_div(lines.length, packets), unit)
+            )
             steps = ceil_div(lines.length, rows * packets)
             sheets = ceil_div(lines.outer, depth) * ceil_div(lines.inner, width)
             # How much of a full step's data a step moves.
             load = prod(lines) / (sheets * steps * THREADS * lanes * packets)
-            choices = {1, *(max(resident * waves // sheets, 1) for waves in (1, 2, 3, 4, 8) if depth == 1)}
+            choices = {
+                1,
+                *(max(resident * waves // sheets, 1) for waves in (1, 2, 3, 4, 8) if depth == 1),
+            }
             for per_band in {min(ceil_div(steps, bands), _MOST_STEPS) for bands in choices}:
                 bands = ceil_div(steps, per_band)
                 if depth == 1 or bands == 1:
                     full, rest = divmod(sheets * bands, resident)
                     waves = [(full, resident), (rest > 0, rest)]
-                    time = sum(n * _wave_time(blocks / multiprocessors, per_band, load) for n, blocks in waves)
-                    yield time + (bands > 1) * _TREE_TIME, depth, per_band * rows * packets, width, rows
+                    time = sum(
+                        n * _wave_time(blocks / multiprocessors, per_band, load)
+                        for n, blocks in waves
+                    )
+                    yield (
+                        time + (bands > 1) * _TREE_TIME,
+                        depth,
+                        per_band * rows * packets,
+                        width,
+                        rows,
+                    )
 
 
 def _fan_in(bands: int, rows: int) -> int:

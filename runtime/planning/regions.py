@@ -54,7 +54,9 @@ class Region(NamedTuple):
     def moved(self, cells: int) -> Region:
         offset = cells * self.element.size
         address = self.address._replace(offset=self.address.offset + offset)
-        return self._replace(address=address, misalignment=(self.misalignment + offset) % PACKET_BYTES)
+        return self._replace(
+            address=address, misalignment=(self.misalignment + offset) % PACKET_BYTES
+        )
 
     def operand(self, piece: Piece, lanes: int = 1) -> Operand:
         """The piece, indexed in C order by a kernel whose packets have `lanes` cells."""

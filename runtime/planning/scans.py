@@ -89,7 +89,11 @@ def _box(lines: Lines, length: int, signature: Signature, resident: int) -> tupl
         width = even_part(lines.inner, widest, lanes)
         height = even_part(lines.length, capacity // width, aligning_rows(width, lanes))
         # Later launches on these lines may add a short band each.
-        bands = ceil_div(length, lines.length) * ceil_div(lines.length, height) * (1 + (length > lines.length))
+        bands = (
+            ceil_div(length, lines.length)
+            * ceil_div(lines.length, height)
+            * (1 + (length > lines.length))
+        )
         if _stretches(bands - 1) * width <= THREADS:
             break
     return 1, height, width

@@ -59,7 +59,11 @@ def traversals(
             if isinstance(one, Uniform):
                 return one
             within = [one.strides[axis] for axis in axes]
-            strides = (*(one.strides[axis] for axis in others), *map(int.__mul__, within, sizes), *within)
+            strides = (
+                *(one.strides[axis] for axis in others),
+                *map(int.__mul__, within, sizes),
+                *within,
+            )
             return one.moved(sum(map(int.__mul__, within, starts)))._replace(strides=strides)
 
         tiled = (*(shape[axis] for axis in others), *counts, *widths)
@@ -86,6 +90,9 @@ def _tile(
             continue
         fastest = memory_order(one.strides, own)[-1]
         if fastest != inner:
-            width = min(max(LINE_BYTES // out.element.size, block // shape[fastest] // lanes * lanes), shape[inner])
+            width = min(
+                max(LINE_BYTES // out.element.size, block // shape[fastest] // lanes * lanes),
+                shape[inner],
+            )
             return [(fastest, min(max(block // width, 1), shape[fastest])), (inner, width)]
     return None
