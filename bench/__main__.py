@@ -84,7 +84,7 @@ def _measure(
     peers: tuple[str, ...],
     setting: dict[str, str],
 ) -> Iterator[Result]:
-    chosen = [Library, *(PEERS[name] for name in peers if name in PEERS)]
+    chosen: list[type[Library]] = [Library, *(PEERS[name] for name in peers if name in PEERS)]
     if "build" in groups:
         yield from processes.build_rows()
     if "start" in groups:

@@ -22,8 +22,8 @@ def _summary(results: Sequence[Result]) -> Iterator[str]:
     if speedups := [result.speedup for result in results if result.speedup]:
         yield (
             f"Against the fastest peer of each of {len(speedups)} rows: geometric mean "
-            f"{statistics.geometric_mean(speedups):.2f}x, median {statistics.median(speedups):.2f}x, "
-            f"lowest {min(speedups):.2f}x."
+            f"{statistics.geometric_mean(speedups):.2f}x, "
+            f"median {statistics.median(speedups):.2f}x, lowest {min(speedups):.2f}x."
         )
         yield ""
 

@@ -10,7 +10,7 @@ OURS = "Precast"
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on our time: at most `factor` floors, at least `factor` times PyTorch, or `factor`."""
+    """A bound on our time: `factor` floors, PyTorch's time over `factor`, or `factor` itself."""
 
     kind: Literal["floor", "PyTorch", "time"]
     factor: float

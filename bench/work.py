@@ -14,7 +14,7 @@ Shape = tuple[int, int]
 
 @dataclass(frozen=True)
 class Work:
-    """Functions of (library module, *inputs). `numpy` is for Precast and CuPy, and by default all."""
+    """Functions of (library module, *inputs). `numpy` serves each library with none of its own."""
 
     name: str
     numpy: Callable[..., Any]

@@ -60,7 +60,7 @@ class Nvrtc:
         if int(architecture.removeprefix("sm_")) not in known:
             choices = ", ".join(f"sm_{number}" for number in known)
             raise GenerationError(f"NVRTC cannot build for {architecture}. It knows {choices}.")
-        self._flags = (f"-arch={architecture}", "-std=c++17", "-default-device")
+        self._flags: tuple[str, ...] = (f"-arch={architecture}", "-std=c++17", "-default-device")
         # A hit in NVRTC's own cache would return no resource report.
         self._flags += ("--ptxas-options=-v", "--no-cache")
         self.version = ".".join(map(str, version))
@@ -101,7 +101,7 @@ class Nvrtc:
         status, *results = getattr(self._nvrtc, function)(*arguments)
         if status:
             raise GenerationError(f"{function} failed with {status.name}.")
-        return results
+        return list(results)
 
 
 class HostCompiler:

@@ -62,7 +62,12 @@ __all__ = [
 Array = TypeVar("Array")
 Host: TypeAlias = "float | np.number[Any] | np.ndarray[Any, Any] | list[Any]"
 
-apply: Callable[[str, tuple[Any, ...], Any], Any]
+
+def _without_runtime(kernel: str, operands: tuple[Any, ...], out: Any) -> Any:
+    raise ImportError(f"{kernel} needs the runtime: import it from precast.runtime")
+
+
+apply: Callable[[str, tuple[Any, ...], Any], Any] = _without_runtime
 
 
 def add(

@@ -55,7 +55,7 @@ def _examine_build(name: str) -> Finding:
     except (DeviceError, ValueError) as error:
         return Finding(subject, str(error), problem=True)
     errors = []
-    samples = {}
+    samples: dict[tuple[str, str], str] = {}
     for kernel, entry in BUILT_IN.registry.KERNELS.items():
         samples |= {(entry.family, suffix): kernel for suffix in entry.variants}
     for (_, suffix), kernel in samples.items():

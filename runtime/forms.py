@@ -12,8 +12,6 @@ from .dtypes import ElementType
 from .memory import Buffer
 from .shapes import Shape, dense_strides, merged
 
-_MOST_BYTES = 1 << 62
-
 
 class Form:
     """Equal forms are usually one object, so that a plan is found by identity in one look-up."""
@@ -47,9 +45,12 @@ class Form:
     @cached_property
     def allocate(self) -> Callable[[], Buffer]:
         """Gets memory for an array of this form, which must have no gaps."""
-        size = self.size * self.element.size
-        if size > _MOST_BYTES:
-            raise MemoryError(f"an array of shape {self.shape} is past the limit of 2^62 bytes")
+        size, device = self.size * self.element.size, self.context.device
+        if size > device.capacity:
+            raise MemoryError(
+                f"an array of shape {self.shape} needs {size:,} bytes, and {device.name} has "
+                f"{device.capacity:,} in all"
+            )
         return self.context.memory.allocator(size)
 
 

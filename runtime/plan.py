@@ -11,6 +11,7 @@ from .dtypes import INT64, ElementType
 from .forms import Form, dense_form
 from .launch import Address, Launch, Number
 from .loader import Signature
+from .memory import Buffer
 from .shapes import ceil_div
 
 Plan: TypeAlias = Callable[..., Array]
@@ -22,7 +23,7 @@ class Planner:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._values = 0
-        self._allocated: list[Form] = []
+        self._allocations: list[tuple[Form, Callable[[], Buffer]]] = []
         self._launches: list[Launch] = []
 
     def given_array(self, form: Form) -> Address:
@@ -32,7 +33,8 @@ class Planner:
         return Number(self._next())
 
     def new_array(self, form: Form) -> Address:
-        self._allocated.append(form)
+        # An impossible size is refused here, before its launches are planned.
+        self._allocations.append((form, form.allocate))
         return self.given_array(form)
 
     def scratch(self, element: ElementType, cells: int) -> Address:
@@ -51,8 +53,7 @@ class Planner:
         first allocation to the last launch.
         """
         context, lock, position = self.context, self.context.lock, result.position
-        allocations = [(form, form.allocate) for form in self._allocated]
-        launches = self._launches
+        allocations, launches = self._allocations, self._launches
 
         def run(*values: Any) -> Array:
             with lock:

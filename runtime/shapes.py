@@ -15,7 +15,7 @@ ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 def integers(operation: str, name: str, value: Any) -> Shape:
     """Reads an argument that is one integer or several."""
     try:
-        several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)
+        several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
         return tuple(map(operator.index, value if several else (value,)))
     except TypeError:
         raise TypeError(

@@ -12,7 +12,8 @@ template <class C> DEVICE C infinity() { return C(bit_cast<float>(0x7f800000u));
 template <class C> DEVICE C reciprocal(C count) {
   C estimate = __fdividef(1, float(count));
 #pragma unroll
-  for (int i = 0; i < sizeof(C) / 4; ++i) estimate = fma(fma(-count, estimate, C(1)), estimate, estimate);
+  for (int i = 0; i < sizeof(C) / 4; ++i)
+    estimate = fma(fma(-count, estimate, C(1)), estimate, estimate);
   return estimate;
 }
 

@@ -3,7 +3,8 @@
 
 #include "prelude.cuh"
 
-// For long functions: a thread's cells share one copy, which keeps kernels small and quick to build.
+// For long functions: a thread's cells share one copy, which keeps kernels small and quick to
+// build.
 #define OUTLINED static __device__ __noinline__
 
 template <class C> DEVICE C choose(bool condition, C x, C y) { return condition ? x : y; }

@@ -15,7 +15,9 @@ template <int BYTES> DEVICE void read_words(u64 address, u32* words) {
   } else if constexpr (BYTES == 4) {
     asm volatile("ld.global.u32 %0, [%1];" : "=r"(words[0]) : "l"(address));
   } else if constexpr (BYTES == 8) {
-    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(address));
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(address));
   } else {
 #pragma unroll
     for (int i = 0; i < BYTES / 4; i += 4) {

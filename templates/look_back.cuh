@@ -74,7 +74,8 @@ template <class State, class C> struct LookBack {
     const u32 height = stretch - far, node = (band - far * NEAR_BANDS) >> height * LOOK_BACK_BITS;
     volatile Entry* level = ledger + (threadIdx.x - stretch * width);
 #pragma unroll 1
-    for (u32 below = 0; below < height; ++below) level += u64(bands >> below * LOOK_BACK_BITS) * pitch;
+    for (u32 below = 0; below < height; ++below)
+      level += u64(bands >> below * LOOK_BACK_BITS) * pitch;
     const u32 siblings = node % FAN_IN;
     found[threadIdx.x] = total_of(level, node - siblings, far && height == 1 ? FAN_IN : siblings);
   }

@@ -85,7 +85,8 @@ template <class T, class Path> struct Scattering {
   static constexpr int WORDS = Fragment<T, GROUP>::WORDS, PER_PACKET = Path::LANES / GROUP;
 
   // Calls `visit(packet, first lane, addresses)` for each group.
-  template <class Visit> static DEVICE void run(const Operand<T>& x, const Path& walk, Visit visit) {
+  template <class Visit>
+  static DEVICE void run(const Operand<T>& x, const Path& walk, Visit visit) {
 #pragma unroll 1
     for (u32 group = 0; group < Path::CELLS / GROUP; ++group) {
       const u32 packet = group / PER_PACKET, lane = group % PER_PACKET * GROUP;

@@ -31,9 +31,15 @@ template <class To, class From> DEVICE To bit_cast(const From& value) {
 }
 
 template <int BYTES> struct Unsigned;
-template <> struct Unsigned<2> { using Type = unsigned short; };
-template <> struct Unsigned<4> { using Type = u32; };
-template <> struct Unsigned<8> { using Type = u64; };
+template <> struct Unsigned<2> {
+  using Type = unsigned short;
+};
+template <> struct Unsigned<4> {
+  using Type = u32;
+};
+template <> struct Unsigned<8> {
+  using Type = u64;
+};
 template <class T> using Bits = typename Unsigned<sizeof(T)>::Type;
 
 // Divides by a multiplication, exactly for dividends below 2^16 and divisors up to 2^14. The
@@ -41,6 +47,7 @@ template <class T> using Bits = typename Unsigned<sizeof(T)>::Type;
 struct SmallDivisor {
   u32 reciprocal;
 
-  DEVICE explicit SmallDivisor(u32 divisor) : reciprocal(u32(__fdividef(0x1.00001p31f, divisor)) + 1) {}
+  DEVICE explicit SmallDivisor(u32 divisor)
+      : reciprocal(u32(__fdividef(0x1.00001p31f, divisor)) + 1) {}
   DEVICE u32 into(u32 dividend) const { return __umulhi(dividend * 2, reciprocal); }
 };

@@ -20,7 +20,9 @@ DEVICE bool arrives_last(u32* ticket, u32 members) {
     before = atomicInc(ticket, members - 1);
 #else
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(before) : "l"(ticket), "r"(members - 1) : "memory");
+                 : "=r"(before)
+                 : "l"(ticket), "r"(members - 1)
+                 : "memory");
 #endif
     last = before == members - 1;
   }
@@ -86,7 +88,8 @@ DEVICE void sweep_states(const State* partials, u32 size, u32 plane, State* fold
   for (u32 first = threadIdx.x; first < size; first += plane) {
     State others[LANES];
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) others[lane] = partials[min(first + lane * THREADS, size - 1)];
+    for (int lane = 0; lane < LANES; ++lane)
+      others[lane] = partials[min(first + lane * THREADS, size - 1)];
 #pragma unroll
     for (int lane = 0; lane < LANES; ++lane) {
       if (first + lane * THREADS < size) states[lane].merge(others[lane]);

@@ -6,8 +6,8 @@
 
 // `terms(walk)` loads a walk's cells and returns a function from cell to term.
 template <class State, int LANES, int PACKETS, class Terms, class Result>
-DEVICE void reduce_tile(const Partition& partition, const Runs& runs, const Finish& finish, Terms terms,
-                        const Operand<Result>& out) {
+DEVICE void reduce_tile(const Partition& partition, const Runs& runs, const Finish& finish,
+                        Terms terms, const Operand<Result>& out) {
   using Path = Walk<LANES, PACKETS>;
   using C = typename State::Cell;
   constexpr u32 CHUNK = 4;

@@ -18,7 +18,8 @@ DEVICE void add_segments(const Segments& segments, const i64* entries, const Ope
   const u64 chunk = thread / segments.columns;
   if (chunk * SEGMENT_CHUNK >= segments.entries) return;
   const u32 column = u32(thread - chunk * segments.columns);
-  const u32 first = u32(chunk) * SEGMENT_CHUNK, last = min(first + SEGMENT_CHUNK, segments.entries) - 1;
+  const u32 first = u32(chunk) * SEGMENT_CHUNK,
+            last = min(first + SEGMENT_CHUNK, segments.entries) - 1;
   const u64 source = x.locate(column), target = out.locate(column);
   const u32 head = destination_of(entries[first]), tail = destination_of(entries[last]);
   const auto stays = [&](u32 destination) {

@@ -8,7 +8,8 @@
 template <int LANES, class T, class Make> DEVICE void fill_packets(u64 total, T* out, Make make) {
   const u64 stride = u64(gridDim.x) * THREADS;
 #pragma unroll 1
-  for (u64 packet = u64(blockIdx.x) * THREADS + threadIdx.x; packet * LANES < total; packet += stride) {
+  for (u64 packet = u64(blockIdx.x) * THREADS + threadIdx.x; packet * LANES < total;
+       packet += stride) {
     Fragment<T, LANES> cells;
     make(packet, cells);
     T* first = out + packet * LANES;
@@ -46,7 +47,8 @@ DEVICE void uniform(u64 total, const i64* state, double low, double width, doubl
   fill_packets<LANES>(total, out, [&](u64 packet, Fragment<T, LANES>& cells) {
     const RandomBlock random(state, packet);
 #pragma unroll
-    for (int i = 0; i < LANES; ++i) cells.set(i, T(fmin(fma(random.unit<C>(i), scale, offset), ceiling)));
+    for (int i = 0; i < LANES; ++i)
+      cells.set(i, T(fmin(fma(random.unit<C>(i), scale, offset), ceiling)));
   });
 }
 

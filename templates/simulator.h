@@ -90,7 +90,8 @@ __attribute__((noinline)) static void make_fiber() {
 __attribute__((noinline)) static void run_fiber(unsigned thread) {
   Fiber& fiber = fibers[thread];
   threadIdx = {thread, 0, 0};
-  if (!_setjmp(scheduler)) _longjmp(std::exchange(fiber.started, true) ? fiber.resume : fiber.start, 1);
+  if (!_setjmp(scheduler))
+    _longjmp(std::exchange(fiber.started, true) ? fiber.resume : fiber.start, 1);
 }
 
 static unsigned count(Status status, unsigned first = 0, unsigned end = blockDim.x) {
@@ -101,7 +102,8 @@ static unsigned count(Status status, unsigned first = 0, unsigned end = blockDim
 
 static void release(unsigned first, unsigned end) {
   for (unsigned t = first; t < end; ++t) {
-    if (fibers[t].site != fibers[first].site) fail("threads wait at different places: ", fibers[t].site);
+    if (fibers[t].site != fibers[first].site)
+      fail("threads wait at different places: ", fibers[t].site);
     fibers[t].shown = fibers[t].offered;
     fibers[t].status = Status::ready;
   }
@@ -110,7 +112,8 @@ static void release(unsigned first, unsigned end) {
 static void run_block() {
   const unsigned threads = blockDim.x;
   const bool reversed = blocks_run++ % 2;
-  for (unsigned t = 0; t < threads; ++t) fibers[t].status = Status::ready, fibers[t].started = false;
+  for (unsigned t = 0; t < threads; ++t)
+    fibers[t].status = Status::ready, fibers[t].started = false;
   for (unsigned spins = 0;;) {
     for (unsigned i = 0; i < threads; ++i) {
       const unsigned t = reversed ? threads - 1 - i : i;
@@ -134,7 +137,8 @@ static void run_block() {
 }
 
 // Returns null, or what went wrong.
-static const char* run_grid(void (*kernel)(void**), unsigned blocks, unsigned threads, void** values) {
+static const char* run_grid(void (*kernel)(void**), unsigned blocks, unsigned threads,
+                            void** values) {
   if (_setjmp(abandon)) return failure;
   if (threads == 0 || threads > MAX_THREADS) fail("a block must have 1 to 1024 threads");
   while (fibers_made < threads) make_fiber();
@@ -191,7 +195,8 @@ template <int MANTISSA> struct SmallFloat {
     const int field = (bits & 0x7fff) >> MANTISSA, fraction = bits & ((1 << MANTISSA) - 1);
     float magnitude = fraction ? NAN : INFINITY;
     if ((bits & INFINITE) != INFINITE) {
-      magnitude = ldexpf(fraction + (field ? 1 << MANTISSA : 0), (field ? field : 1) - BIAS - MANTISSA);
+      magnitude =
+          ldexpf(fraction + (field ? 1 << MANTISSA : 0), (field ? field : 1) - BIAS - MANTISSA);
     }
     return bits & 0x8000 ? -magnitude : magnitude;
   }
@@ -199,10 +204,11 @@ template <int MANTISSA> struct SmallFloat {
 
 }  // namespace simulator
 
-#define SIMULATED(kernel)                                                                         \
-  extern "C" __attribute__((visibility("default"))) const char* launch_##kernel(                  \
-      unsigned blocks, unsigned threads, void** values) {                                         \
-    return simulator::run_grid([](void** v) { simulator::call(kernel, v); }, blocks, threads, values); \
+#define SIMULATED(kernel)                                                                     \
+  extern "C" __attribute__((visibility("default"))) const char* launch_##kernel(              \
+      unsigned blocks, unsigned threads, void** values) {                                     \
+    return simulator::run_grid([](void** v) { simulator::call(kernel, v); }, blocks, threads, \
+                               values);                                                       \
   }
 
 using __half = simulator::SmallFloat<10>;

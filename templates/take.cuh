@@ -11,6 +11,6 @@ DEVICE void take(const Cells& cells, const Operand<T>& x, i64 stride, const Oper
   const auto walk = walk_cells<LANES, PACKETS>(cells);
   const auto chosen = load(indices, walk);
   store(out, walk, load(x, walk, [&](int lane) {
-    return max(checked_index(chosen[lane], limit, fault), i64(0)) * stride;
-  }));
+          return max(checked_index(chosen[lane], limit, fault), i64(0)) * stride;
+        }));
 }

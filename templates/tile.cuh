@@ -10,13 +10,17 @@ template <class C> struct Tile {
   char* bytes;
   u32 mask;
 
-  DEVICE Tile(C* cells, u32 swizzle) : bytes(reinterpret_cast<char*>(cells)), mask(swizzle * sizeof(C)) {}
+  DEVICE Tile(C* cells, u32 swizzle)
+      : bytes(reinterpret_cast<char*>(cells)), mask(swizzle * sizeof(C)) {}
 
   // Loops step in bytes, which saves an instruction for each cell.
-  DEVICE C& at_byte(u32 byte) const { return *reinterpret_cast<C*>(bytes + (byte ^ (byte >> BANK_BITS & mask))); }
+  DEVICE C& at_byte(u32 byte) const {
+    return *reinterpret_cast<C*>(bytes + (byte ^ (byte >> BANK_BITS & mask)));
+  }
 
   template <class Path> DEVICE C& of(const Path& walk, int cell) const {
-    return (&at_byte(walk.slot(0, cell % Path::LANES) * sizeof(C)))[cell / Path::LANES * Path::PACKET_STEP];
+    C* first_packet = &at_byte(walk.slot(0, cell % Path::LANES) * sizeof(C));
+    return first_packet[cell / Path::LANES * Path::PACKET_STEP];
   }
 
   template <class Path, class Value> DEVICE void fill(const Path& walk, const Value& value) const {

@@ -6,7 +6,8 @@
 // `x` is indexed as (outer, length, inner) and `out` as (outer, inner, length). Each side of a box
 // must fit in PACKETS planes of whole rows.
 template <int LANES, int PACKETS, class T>
-DEVICE void copy_transposed(const Partition& partition, const Operand<T>& x, const Operand<T>& out) {
+DEVICE void copy_transposed(const Partition& partition, const Operand<T>& x,
+                            const Operand<T>& out) {
   using Path = Descent<LANES, PACKETS>;
   constexpr u32 SLOTS = THREADS * LANES;
   __shared__ Bits<T> cells[SLOTS * (PACKETS + 1)];

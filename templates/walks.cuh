@@ -1,9 +1,9 @@
 // How a block's threads share out cells.
 //
-// A launch numbers its cells with a flat index. A block takes a Window of them, and a walk deals the
-// window's slots out, PACKETS times LANES to each thread. A thread's lanes are neighbours, for wide
-// accesses, or far enough apart that narrow accesses coalesce. Slots past the window's end repeat
-// its last cells, so that loads need no predicates.
+// A launch numbers its cells with a flat index. A block takes a Window of them, and a walk deals
+// the window's slots out, PACKETS times LANES to each thread. A thread's lanes are neighbours, for
+// wide accesses, or far enough apart that narrow accesses coalesce. Slots past the window's end
+// repeat its last cells, so that loads need no predicates.
 #pragma once
 
 #include "prelude.cuh"
@@ -109,7 +109,9 @@ template <int LANES_, int PACKETS_> struct Descent {
     }
   }
 
-  DEVICE bool holds(int packet, int lane) const { return starts[lane] + packet * packet_step < end; }
+  DEVICE bool holds(int packet, int lane) const {
+    return starts[lane] + packet * packet_step < end;
+  }
 
   DEVICE u32 index(int packet, int lane, u32 cells = 1) const {
     return min(starts[lane] + packet * packet_step, end - cells);

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..expressions import Expression, Input
 from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
 from .cellwise import operands
-from .precisions import FLOATS, compute_size, descent_lanes
+from .precisions import FLOATS, INT64, compute_size, descent_lanes
 from .records import CONSTANTS, PACKET_BYTES
 
 # Bytes that a thread has in flight, and the registers that this takes without spills.
@@ -24,6 +24,7 @@ class Combiner:
     name: str
     values: int
     counts: bool = False
+    precisions: tuple[Precision, ...] = FLOATS
 
     def state_bytes(self, precision: Precision) -> int:
         size = self.values * compute_size(precision)
@@ -34,6 +35,9 @@ SUM = Combiner("Sum", 1)
 PRODUCT = Combiner("Product", 2)
 MINIMUM = Combiner("Minimum", 1)
 MAXIMUM = Combiner("Maximum", 1)
+# Large integers that differ can be equal as floats.
+ARG_MINIMUM = Combiner("ArgMinimum", 1, True, (*FLOATS, INT64))
+ARG_MAXIMUM = Combiner("ArgMaximum", 1, True, (*FLOATS, INT64))
 
 
 def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
@@ -91,7 +95,7 @@ def reduction_kernels(
             f"reduce_{shape}.cuh",
             f"{name} of {summary}",
             parameters=(*geometry, finish, *arrays),
-            variants=tuple(variant(precision, combiner) for precision in FLOATS),
+            variants=tuple(variant(precision, combiner) for precision in combiner.precisions),
             inputs=inputs,
             outputs={"out": term},
             policy=combiner.name,
@@ -144,8 +148,8 @@ OPERATIONS = (
     Operation("std", "The standard deviation", VARIANCE.kernels),
     _reduction("extremes", "min", "The smallest value", MINIMUM),
     _reduction("extremes", "max", "The largest value", MAXIMUM),
-    _reduction("extremes", "argmin", "The first minimum's index", Combiner("ArgMinimum", 1, True)),
-    _reduction("extremes", "argmax", "The first maximum's index", Combiner("ArgMaximum", 1, True)),
+    _reduction("extremes", "argmin", "The first minimum's index", ARG_MINIMUM),
+    _reduction("extremes", "argmax", "The first maximum's index", ARG_MAXIMUM),
     _scan("cumsum", "The running sum", SUM, x),
     _scan("cumprod", "The running product", PRODUCT, x),
     _scan("cummin", "The running minimum", MINIMUM, x),

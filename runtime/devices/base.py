@@ -50,6 +50,7 @@ class Device(ABC):
     targets: tuple[str, ...]
     multiprocessors: int
     cache_bytes: int
+    capacity: int
     # The most cells, and so the most blocks, of one launch. Kernels index with 31 bits.
     max_cells = 1 << 30
     # Whether the device wants blocks of exact size, and `poison` called when one is reused.

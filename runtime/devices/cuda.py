@@ -49,6 +49,7 @@ class CudaDevice(Device):
         self.name = f"cuda:{ordinal}"
         self.architecture = gpu.architecture
         self.multiprocessors, self.cache_bytes = gpu.multiprocessors, gpu.cache_bytes
+        self.capacity = gpu.memory
         older = range(gpu.capability, _OLDEST - 1, -1)
         self.targets = (
             *(f"sm_{number}" for number in older if number // 10 == gpu.capability // 10),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from ...generated import functions, registry
@@ -10,7 +11,7 @@ from ..dispatch import operation
 from ..dtypes import INT64, ElementType
 from ..forms import dense_form
 from ..loader import BUILT_IN
-from ..plan import Planner
+from ..plan import Plan, Planner
 from ..planning.cellwise import add_cellwise, result_order
 from ..planning.regions import Region, Source
 from ..shapes import Shape, broadcast_shape, integer, stretches_to
@@ -26,7 +27,7 @@ from .operands import (
 )
 from .results import Value, compute, kinds, overwrites
 
-_NO_PLANS: dict[Any, Any] = {}
+_NO_PLANS: dict[Hashable, Plan] = {}
 _MOST_DECIMALS = 308
 
 
@@ -40,12 +41,10 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None) -> Array:
             key += (operand._form,)
         else:
             key += (type(operand),)
-    result: Array
     if out is None:
         plan = plans.get(key)
         if plan is not None:
-            result = plan(*operands)
-            return result
+            return plan(*operands)
     elif type(out) is Array:
         plan = plans.get((*key, out._form))
         for operand in operands:
@@ -55,8 +54,7 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None) -> Array:
             if shares and overwrites(out, (operand,), in_place=True):
                 plan = None
         if plan is not None:
-            result = plan(*operands, out)
-            return result
+            return plan(*operands, out)
     return _apply_in_full(kernel, operands, out)
 
 

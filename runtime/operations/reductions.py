@@ -10,7 +10,7 @@ from ...generated import registry
 from ...generated.records import Finish
 from ..array import Array, ArrayLike
 from ..dispatch import operation
-from ..dtypes import FLOAT64, DTypeLike
+from ..dtypes import FLOAT64, INT64, DTypeLike
 from ..forms import dense_form
 from ..loader import BUILT_IN
 from ..plan import Planner
@@ -67,8 +67,12 @@ class _Reduction(NamedTuple):
         length = math.prod(pick(x.shape, along))
         if length == 0 and self.of_nothing is None:
             raise ValueError(f"{name}: x of shape {x.shape} has no cells along axis {along}")
-        exact = self.counts and not x._form.element.floating
-        x = converted(x, FLOAT64 if exact else arithmetic_type(name, x, dtype))
+        if self.counts and not x._form.element.floating:
+            x = converted(
+                x, INT64 if BUILT_IN.has(registry.OPERATIONS[name][0], INT64) else FLOAT64
+            )
+        else:
+            x = converted(x, arithmetic_type(name, x, dtype))
         form = x._form
         kernels = [BUILT_IN.signature(kernel, form.element) for kernel in registry.OPERATIONS[name]]
 

@@ -21,7 +21,7 @@ Value: TypeAlias = Array | float
 AddLaunches: TypeAlias = Callable[[Planner, list[Any], Region], None]
 
 
-def kinds(values: Sequence[Value]) -> tuple[Hashable, ...]:
+def kinds(values: Sequence[Value]) -> tuple[Form | type, ...]:
     """What a plan depends on, of each value."""
     return tuple([value._form if isinstance(value, Array) else type(value) for value in values])
 

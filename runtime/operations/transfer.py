@@ -43,7 +43,7 @@ def to_numpy(x: Array) -> HostArray:
         if host.size:
             context.device.download(host.ctypes.data, x._buffer.address + x._offset, host.nbytes)
         context.synchronize()
-    return host if order == tuple(sorted(order)) else host.transpose(np.argsort(order))
+    return host if order == tuple(sorted(order)) else host.transpose(np.argsort(order).tolist())
 
 
 def upload(

@@ -133,7 +133,7 @@ def runs_for(boxes: Partition, signature: Signature) -> Runs:
 
 @lru_cache(maxsize=1024)
 def _runs(depth: int, height: int, width: int, lanes: int, cell_bytes: int) -> Runs:
-    """Shares out a tile's lines, with the swizzle under which a warp meets fewest bank conflicts."""
+    """Shares out a tile's lines, with the swizzle that gives a warp fewest bank conflicts."""
     per_line = max(min(THREADS // (depth * width), height // _LEAST_RUN), 1)
     rows = ceil_div(height, per_line)
     banks = WARP * 4 // cell_bytes

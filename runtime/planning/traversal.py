@@ -58,7 +58,7 @@ def traversals(
         def retiled(one: _Source, starts: Shape = starts) -> _Source:
             if isinstance(one, Uniform):
                 return one
-            within = [one.strides[axis] for axis in axes]
+            within: list[int] = [one.strides[axis] for axis in axes]
             strides = (
                 *(one.strides[axis] for axis in others),
                 *map(int.__mul__, within, sizes),

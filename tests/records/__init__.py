@@ -1,0 +1,8 @@
+"""One record for each operation: a float64 reference, samples, edge cases and errors."""
+
+from tests.records.cellwise import CELLWISE
+from tests.records.creators import CREATORS
+from tests.records.lines import LINES
+from tests.records.movers import MOVERS
+
+RECORDS = {record.name: record for record in [*CELLWISE, *LINES, *MOVERS, *CREATORS]}

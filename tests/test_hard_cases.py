@@ -1,0 +1,148 @@
+"""Inputs of kinds that have broken other GPU libraries, and the paths of very large arrays."""
+
+import numpy as np
+import pytest
+
+from precast import runtime as rt
+from tests.support import assert_matches
+
+F = np.dtype(np.float32)
+
+
+def whole_numbers(*shape):
+    """Small enough that their sums are exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(F)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"])
+def test_more_than_two_billion_cells(context):
+    column, row = rt.zeros((65537, 1), "f"), rt.zeros((1, 32768), "f")
+    column[-1], row[0, -1] = 2, 3
+    x = column + row
+    assert x.size > 2**31
+    assert (float(x[-1, -1]), float(x.sum()), int(x.argmax())) == (5, 262147, 2147516415)
+    assert int(x.count_nonzero()) == 65537 + 32768 - 1
+    assert x.sum(axis=0)[-2:].numpy().tolist() == [2, 196613]
+    assert x.sum(axis=1)[-2:].numpy().tolist() == [3, 65539]
+    assert x[[-1, 0]][:, -2:].numpy().tolist() == [[2, 5], [0, 3]]
+    assert rt.ascontiguousarray(x.T)[-2:, -2:].numpy().tolist() == [[0, 2], [3, 5]]
+    assert float(x.cumsum(axis=0)[-1, -1]) == 196613
+    assert float(x.cumsum()[-1]) == 262147
+    del x
+    assert int(rt.arange(2**31 + 5)[-1]) == 2**31 + 4
+
+
+def test_more_rows_than_a_grid_has(context):
+    x = rt.arange(140000.0).reshape(70000, 2)
+    assert float(x.sum(axis=1)[-1]) == float(x.T.sum(axis=0)[-1]) == 279997
+    assert float(rt.ascontiguousarray(x.T).sum(axis=0)[-1]) == 279997
+    assert float((x * [1, -2]).sum(axis=1)[-1]) == -140000
+
+
+def test_starting_values_never_show(context, suffix):
+    highs, lows = rt.full(5, np.inf, suffix), rt.full(5, -np.inf, suffix)
+    assert (float(highs.min()), float(lows.max()), int(lows.argmax())) == (np.inf, -np.inf, 0)
+    holed = rt.asarray([2, np.nan, 7], suffix)
+    assert np.isnan(float(holed.max()))
+    assert int(holed.argmax()) == 1
+
+
+def test_variance_survives_a_large_offset(context):
+    x = rt.asarray([30001, 30002, 30003, 30004], "f")
+    assert float(x.var()) == 1.25
+    tall = rt.asarray(np.tile(x.numpy()[:, None], (5000, 3)))
+    assert_matches(tall.var(axis=0), [1.25] * 3, F, ulps=4)
+
+
+def test_half_precision_accumulates_in_single(context):
+    x = rt.full(5000, 20, "h")
+    assert float(x.mean()) == 20
+    assert float(rt.ones(5000, "h").cumsum()[-1]) == 5000
+
+
+def test_long_sums_do_not_stall(context):
+    assert rt.ones((16778216, 2), "f").sum(axis=0).numpy().tolist() == [16778216] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"])
+def test_long_sums_do_not_drift(context):
+    cells, tenth = 1 << 26, float(np.float32(0.1))
+    x = rt.full(cells, 0.1, "f")
+    assert_matches(x.sum(), cells * tenth, F, ulps=8)
+    assert_matches(x.cumsum()[::4099], (np.arange(cells)[::4099] + 1) * tenth, F, ulps=8)
+
+
+def test_empty_columns(context):
+    x = rt.empty((0, 3))
+    assert x.sum(axis=0).numpy().tolist() == [0, 0, 0]
+    with pytest.raises(ValueError, match=r"max.*no cells"):
+        x.max(axis=0)
+
+
+def test_partial_products_do_not_overflow(context):
+    assert float(rt.arange(20000, dtype="f").prod()) == 0
+    x = rt.asarray([2.0**100, 2.0**100, 2.0**-100, 2.0**-100], "f")
+    assert x.cumprod().numpy().tolist() == [2.0**100, np.inf, 2.0**100, 1]
+
+
+def test_results_repeat_bit_for_bit(context):
+    rows = 600 if context.device.name == "sim" else 300_000
+    rng = rt.random.default_rng(1)
+    x, picks = rng.normal(0, 1e4, (rows, 100), "f"), rng.integers(7, size=rows)
+
+    def everything():
+        totals = rt.index_add(rt.zeros((7, 100), "f"), picks, x)
+        results = (x.sum(), x.var(axis=0), x.cumsum(axis=0)[-1], x.cumsum()[-1], totals)
+        return b"".join(result.numpy().tobytes() for result in results)
+
+    assert len({everything() for _ in range(3 if context.device.name == "sim" else 50)}) == 1
+
+
+@pytest.mark.parametrize("shape", [(4_400_000,), (70_001, 64), (9000, 131)])
+def test_scans_over_many_blocks(context, shape):
+    """Over 512 bands, so that every level of the look-back tree takes part."""
+    x = whole_numbers(*shape)
+    np.testing.assert_array_equal(rt.cumsum(x, axis=0).numpy(), x.cumsum(axis=0))
+
+
+@pytest.mark.parametrize("shape", [(300, 257), (5, 9001), (9001, 5), (3, 130, 67)])
+def test_inputs_that_do_not_fit_the_cache(context, shape):
+    """Transposed inputs are visited in tiles, and repeated ones by turns."""
+    context.device.cache_bytes = 1 << 12
+    x, y = whole_numbers(*shape), whole_numbers(*shape[::-1]).T
+    assert_matches(rt.asarray(x) - rt.asarray(y.T).T, x - y, F)
+    assert_matches(rt.asarray(x) - rt.asarray(x[-1]), x - x[-1], F)
+
+
+def test_more_axes_than_an_index_map_holds(context):
+    host = whole_numbers(*[3] * 10)
+    key, order = (slice(0, 2),) * 10, (3, 1, 4, 0, 5, 9, 2, 6, 8, 7)
+    x, host = rt.asarray(host)[key].transpose(order), host[key].transpose(order)
+    assert_matches(x + x.T, host + host.T, F)
+    assert_matches(x.sum(axis=(0, 2, 5, 7)), host.sum(axis=(0, 2, 5, 7)), F)
+    assert_matches(x.cumsum(axis=4), host.cumsum(axis=4), F)
+    assert_matches(x.take([1, 0, 1], axis=3), host.take([1, 0, 1], axis=3), F)
+    rt.negative(x, out=x)
+    assert_matches(x, -host, F)
+
+
+@pytest.mark.parametrize("name", ["take", "index_add"])
+@pytest.mark.parametrize("index", [4, -5, 2**40])
+def test_a_bad_index_on_the_device_raises_at_the_next_wait(context, name, index):
+    x, indices = rt.ones((4, 8)), rt.asarray([1, index])
+    rt.take(x, indices) if name == "take" else rt.index_add(x, indices, 0.0)
+    with pytest.raises(IndexError, match=f"{name}: index {index} .* size 4"):
+        context.synchronize()
+    assert float(x.sum()) == 32
+
+
+def test_absurd_sizes_are_refused_at_once(context):
+    for shape in [(2**40, 2**40), (2**25, 2**25)]:
+        with pytest.raises(MemoryError):
+            rt.zeros(shape)
+    column = rt.zeros((2**21, 1), "h")
+    with pytest.raises(MemoryError):
+        column + column.T
+    assert float(rt.ones(3).sum()) == 3
