@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -9,6 +10,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+
+from precast.codegen.files import GENERATED
 
 from .device import LOOPS
 from .results import OURS, Result, Target
@@ -43,6 +46,9 @@ def _time_process(code: str, *arguments: str) -> float:
 
 def _medians(programs: Mapping[str, Sequence[str]]) -> dict[str, float]:
     """The programs take turns, after one round that warms the file and kernel caches."""
+    # As pip does for the peers, and as an editable install would not where bytecode is turned off.
+    for folder in ("codegen", "generated", "runtime"):
+        compileall.compile_dir(GENERATED.parent / folder, quiet=1)
     rounds = [
         {name: _time_process(*one) for name, one in programs.items()} for _ in range(LOOPS + 1)
     ]

@@ -16,8 +16,9 @@ KERNEL(32) copy_b(
 // x with its two inner axes exchanged, through shared memory.
 KERNEL(64) copy_transposed_b(
     CONSTANT Partition partition,
+    u32 halo,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Operand<__nv_bfloat16> out) {
   await_previous_kernel();
-  copy_transposed<4, 8>(partition, x, out);
+  copy_transposed<4, 8>(partition, halo, x, out);
 }

@@ -58,7 +58,7 @@ KERNEL(64) prod_short_d(
 }
 
 // var of long lines, streamed through registers.
-KERNEL(80) var_sweep_d(
+KERNEL(128) var_sweep_d(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -74,7 +74,7 @@ KERNEL(80) var_sweep_d(
     const auto x_cells = load(x, walk);
     return [=](int i) -> double { return x_cells[i]; };
   };
-  reduce_sweep<State, 2, 4>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
+  reduce_sweep<State, 2, 8>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
 }
 
 // var of medium lines, many to a block.

@@ -58,7 +58,7 @@ KERNEL(64) prod_short_f(
 }
 
 // var of long lines, streamed through registers.
-KERNEL(80) var_sweep_f(
+KERNEL(128) var_sweep_f(
     CONSTANT Partition partition,
     u32 sweep_rows,
     CONSTANT Chain chain,
@@ -74,7 +74,7 @@ KERNEL(80) var_sweep_f(
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
-  reduce_sweep<State, 4, 4>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
+  reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
 }
 
 // var of medium lines, many to a block.

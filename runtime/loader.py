@@ -6,7 +6,6 @@ import json
 import os
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -26,8 +25,7 @@ class Parameter(NamedTuple):
     element: ElementType | None
 
 
-@dataclass(frozen=True, eq=False)
-class Signature:
+class Signature(NamedTuple):
     """A kernel in one precision, as the registry describes it."""
 
     package: Package

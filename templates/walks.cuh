@@ -82,7 +82,6 @@ template <int LANES> struct Plane {
   DEVICE u32 row(int lane) const { return window.rows.into(slot(lane)); }
   DEVICE u32 column(int lane) const { return slot(lane) - row(lane) * window.width; }
 
- private:
   static DEVICE u32 fitting_rows(u32 width, u32 pitch) {
     const u32 rows = SmallDivisor(width).into(THREADS * LANES);
     return width == pitch && rows >= LANES ? rows / LANES * LANES : rows;

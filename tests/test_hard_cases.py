@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from precast import runtime as rt
-from tests.support import assert_matches
+from tests.support import assert_matches, place
 
 F = np.dtype(np.float32)
 
@@ -114,6 +114,15 @@ def test_inputs_that_do_not_fit_the_cache(context, shape):
     x, y = whole_numbers(*shape), whole_numbers(*shape[::-1]).T
     assert_matches(rt.asarray(x) - rt.asarray(y.T).T, x - y, F)
     assert_matches(rt.asarray(x) - rt.asarray(x[-1]), x - x[-1], F)
+
+
+@pytest.mark.parametrize("shape", [(257, 33), (280, 130), (283, 64), (2, 331, 67)])
+@pytest.mark.parametrize("layout", ["plain", "misaligned", "spread"])
+def test_transposition_into_misaligned_rows(context, shape, layout, dtype):
+    host = whole_numbers(*shape).astype(dtype)
+    out = place(np.zeros_like(host.mT), layout)
+    out[...] = rt.asarray(host).transpose(*range(host.ndim - 2), -1, -2)
+    assert_matches(out, host.mT, dtype)
 
 
 def test_more_axes_than_an_index_map_holds(context):

@@ -9,9 +9,10 @@ from .precisions import FLOATS, INT64, compute_size, descent_lanes
 from .records import CONSTANTS, PACKET_BYTES
 
 # Bytes that a thread has in flight, and the registers that this takes without spills.
-SWEEP_BYTES = 64
-SWEEP_REGISTERS = 64
-WIDE_SWEEP_REGISTERS = 80
+SWEEP = (64, 64)
+HALF_PRECISION_SWEEP = (64, 80)
+# A large state leaves room for few threads, so each must have more on its way.
+LARGE_STATE_SWEEP = (128, 128)
 SHORT_PACKETS = 4
 TILE_BYTES = 32768
 TILE_REGISTERS = 64
@@ -42,21 +43,16 @@ ARG_MAXIMUM = Combiner("ArgMaximum", 1, True, (*FLOATS, INT64))
 
 def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
     lanes = descent_lanes(precision)
-    wide = combiner.values > 2 or precision.size == 2
-    registers = WIDE_SWEEP_REGISTERS if wide else SWEEP_REGISTERS
-    packets = SWEEP_BYTES // (lanes * precision.size)
+    wide = LARGE_STATE_SWEEP if combiner.values > 2 else SWEEP
+    in_flight, registers = HALF_PRECISION_SWEEP if precision.size == 2 else wide
+    packets = in_flight // (lanes * precision.size)
     return Variant(precision, lanes, packets, combiner.state_bytes(precision), registers)
 
 
 def _short_variant(precision: Precision, combiner: Combiner) -> Variant:
     lanes, state_bytes = descent_lanes(precision), combiner.state_bytes(precision)
-    return Variant(
-        precision,
-        lanes,
-        SHORT_PACKETS,
-        state_bytes,
-        64 if combiner.values > 1 or combiner.counts else 48,
-    )
+    registers = 64 if combiner.values > 1 or combiner.counts else 48
+    return Variant(precision, lanes, SHORT_PACKETS, state_bytes, registers)
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:

@@ -36,6 +36,7 @@ TRANSPOSE = Kernel(
     "x with its two inner axes exchanged, through shared memory",
     parameters=(
         Parameter("partition", "Partition"),
+        Parameter("halo", "u32"),
         Parameter("x", "Operand", STORAGE),
         Parameter("out", "Operand", STORAGE),
     ),

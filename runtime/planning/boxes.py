@@ -18,7 +18,7 @@ from ..shapes import Shape, ceil_div, memory_order, pick, round_up
 from .regions import Piece, cut, divisor
 
 LINE_BYTES = 128
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 _LEAST_RUN = 8
 _THINNER = 4
 
@@ -57,7 +57,7 @@ class Axes(NamedTuple):
             run_bytes *= shape[axis]
             slower = [other for other in along if abs(strides[other]) > abs(strides[axis])]
             # A short run between kept axes would waste most of each sector, so look past it.
-            if shape[axis] > 1 and (run_bytes >= _SECTOR_BYTES or prod(pick(shape, slower)) == 1):
+            if shape[axis] > 1 and (run_bytes >= SECTOR_BYTES or prod(pick(shape, slower)) == 1):
                 inner = tuple(other for other in kept if abs(strides[other]) < abs(strides[axis]))
                 return cls(kept[: len(kept) - len(inner)], along, inner)
         return cls((), along, kept)

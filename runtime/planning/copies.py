@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from math import prod
 
-from ...generated.records import THREADS
+from ...generated.records import THREADS, Partition
 from ..launch import Address
 from ..loader import BUILT_IN, Signature
 from ..plan import Planner
 from ..shapes import Shape, ceil_div, dense_strides, memory_order, pick
-from .boxes import Lines, even_part, partition
+from .boxes import SECTOR_BYTES, Lines, even_part, partition, tile_capacity
 from .cellwise import add_cellwise
 from .regions import Region, Source, Uniform, cut, fits_index_map
 
 # Below this, the rows and columns of a plane share cache lines and a plain gather is as fast.
 _LEAST_TRANSPOSED_PLANE = 1024
 _CUT_COST = 4
+_ROWS_WITH_HALO = 64
 
 
 def add_copy(planner: Planner, shape: Shape, source: Source, out: Region) -> None:
@@ -79,6 +80,22 @@ def _transposed_box(lines: Lines, signature: Signature) -> tuple[int, int]:
     return height, width
 
 
+def _transposed_boxes(
+    lines: Lines, signature: Signature, misalignment: int
+) -> tuple[int, Partition]:
+    """The halo and the boxes of a transposition: see transpose.cuh."""
+    sector = SECTOR_BYTES // signature.precision.size
+    widest = tile_capacity(signature) // _ROWS_WITH_HALO
+    aligned = lines.length % sector == 0 and not misalignment
+    if aligned or lines.inner < widest // 2 or lines.length < 4 * _ROWS_WITH_HALO:
+        return 0, partition(lines, 1, *_transposed_box(lines, signature))
+    halo, width = sector - 1, even_part(lines.inner, widest, signature.lanes)
+    boxes = partition(
+        lines._replace(length=lines.length + halo), 1, _ROWS_WITH_HALO - sector, width
+    )
+    return halo, boxes._replace(length=lines.length)
+
+
 def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -> bool:
     """Plans a copy through shared memory if the two sides are fastest along different axes."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
@@ -103,12 +120,14 @@ def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -
     unmergeable = x._replace(strides=(1,) * len(order))
     for piece in cut(pick(shape, order), planner.context.device.max_cells, [unmergeable]):
         lines = Lines.of(piece, first_row, first_column)
-        boxes = partition(lines, 1, *_transposed_box(lines, signature))
+        target = out.picked(turned)
+        halo, boxes = _transposed_boxes(lines, signature, target.misalignment)
         planner.launch(
             signature,
             lines.blocks(boxes),
             partition=boxes,
+            halo=halo,
             x=x.operand(piece, lanes),
-            out=out.picked(turned).operand(piece.picked(turned), lanes),
+            out=target.operand(piece.picked(turned), lanes),
         )
     return True
