@@ -113,13 +113,14 @@ class HostCompiler:
     )
 
     def __init__(self, simulator_header: str) -> None:
-        self._command = shlex.split(os.environ.get("CXX") or "c++")
+        command = os.environ.get("CXX") or "c++"
         self._header = simulator_header
         try:
+            self._command = shlex.split(command)
             version = subprocess.check_output([*self._command, "--version"], text=True)
-        except (OSError, subprocess.CalledProcessError) as error:
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
             raise GenerationError(
-                f"The simulator needs a C++17 compiler, and `{shlex.join(self._command)}` does not "
+                f"The simulator needs a C++17 compiler, and `{command}` does not "
                 "run. Install g++, or name another compiler in CXX."
             ) from error
         self.identity = (version.partition("\n")[0], *self._FLAGS, simulator_header)

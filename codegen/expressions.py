@@ -42,7 +42,7 @@ class Input(Expression):
     """An argument of the operation.
 
     An "array" broadcasts and has the kernel's precision. A "condition" does too, but only its
-    truth matters, so it has no say in that precision. A "scalar" is one value in the precision
+    truth matters, so any "array" decides that precision. A "scalar" is one value in the precision
     of the arithmetic. `precision` names a suffix where the argument's is fixed.
     """
 

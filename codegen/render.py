@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -62,8 +63,7 @@ def digest_of(*parts: str) -> str:
 class _Renderer:
     def __init__(self, package: Package, templates: Path) -> None:
         self.package = package
-        # utf-8-sig and universal newlines: a checkout saved on Windows renders the same text.
-        self.loader = jinja2.FileSystemLoader(templates, encoding="utf-8-sig")
+        self.loader = jinja2.FunctionLoader(partial(_read_template, templates))
         self.jinja = jinja2.Environment(
             loader=self.loader,
             undefined=jinja2.StrictUndefined,
@@ -100,8 +100,10 @@ class _Renderer:
     def _expand(self, template: str, **context: object) -> str:
         try:
             return self.jinja.get_template(template).render(package=self.package, **context)
-        except jinja2.UndefinedError as error:
-            raise GenerationError(f"{template}: {error.message}") from error
+        except (jinja2.TemplateSyntaxError, jinja2.TemplateNotFound, GenerationError):
+            raise
+        except Exception as error:  # A template's expressions can raise anything.
+            raise GenerationError(f"{template}: {error}") from error
 
     def _file(self, name: str, **context: object) -> str:
         template = f"{name}.j2"
@@ -161,6 +163,16 @@ class _Renderer:
                 found[name] = self._header(name)
                 self._included_by(found[name], found)
         return found
+
+
+def _read_template(folder: Path, name: str) -> str | None:
+    try:
+        # utf-8-sig and universal newlines: a checkout saved on Windows renders the same text.
+        return (folder / name).read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except UnicodeDecodeError as error:
+        raise GenerationError(f"{folder / name} must be saved as UTF-8: {error}") from error
 
 
 def _banner(templates: list[str]) -> str:

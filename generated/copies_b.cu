@@ -14,7 +14,7 @@ KERNEL(32) copy_b(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL(64) copy_transposed_b(
+KERNEL(80) copy_transposed_b(
     CONSTANT Partition partition,
     u32 halo,
     CONSTANT Operand<__nv_bfloat16> x,

@@ -14,11 +14,11 @@ KERNEL(32) copy_d(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL(64) copy_transposed_d(
+KERNEL(80) copy_transposed_d(
     CONSTANT Partition partition,
     u32 halo,
     CONSTANT Operand<double> x,
     CONSTANT Operand<double> out) {
   await_previous_kernel();
-  copy_transposed<2, 4>(partition, halo, x, out);
+  copy_transposed<2, 8>(partition, halo, x, out);
 }

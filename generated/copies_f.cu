@@ -14,11 +14,11 @@ KERNEL(32) copy_f(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL(64) copy_transposed_f(
+KERNEL(80) copy_transposed_f(
     CONSTANT Partition partition,
     u32 halo,
     CONSTANT Operand<float> x,
     CONSTANT Operand<float> out) {
   await_previous_kernel();
-  copy_transposed<4, 4>(partition, halo, x, out);
+  copy_transposed<4, 8>(partition, halo, x, out);
 }

@@ -14,7 +14,7 @@ KERNEL(32) copy_h(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL(64) copy_transposed_h(
+KERNEL(80) copy_transposed_h(
     CONSTANT Partition partition,
     u32 halo,
     CONSTANT Operand<__half> x,

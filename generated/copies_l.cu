@@ -14,11 +14,11 @@ KERNEL(32) copy_l(
 }
 
 // x with its two inner axes exchanged, through shared memory.
-KERNEL(64) copy_transposed_l(
+KERNEL(80) copy_transposed_l(
     CONSTANT Partition partition,
     u32 halo,
     CONSTANT Operand<i64> x,
     CONSTANT Operand<i64> out) {
   await_previous_kernel();
-  copy_transposed<2, 4>(partition, halo, x, out);
+  copy_transposed<2, 8>(partition, halo, x, out);
 }

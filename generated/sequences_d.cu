@@ -19,10 +19,11 @@ KERNEL(128) uniform_d(
     i64* state,
     double low,
     double width,
+    double bottom,
     double top,
     double* out) {
   await_previous_kernel();
-  uniform<2, 1>(total, state, low, width, top, out);
+  uniform<2, 1>(total, state, low, width, bottom, top, out);
 }
 
 // Random values from a normal distribution.

@@ -19,10 +19,11 @@ KERNEL(128) uniform_f(
     i64* state,
     double low,
     double width,
+    double bottom,
     double top,
     float* out) {
   await_previous_kernel();
-  uniform<4, 1>(total, state, low, width, top, out);
+  uniform<4, 1>(total, state, low, width, bottom, top, out);
 }
 
 // Random values from a normal distribution.

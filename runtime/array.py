@@ -119,6 +119,10 @@ class Array:
         result: Array = OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape, order)
         return result
 
+    def copy(self, order: str = "C") -> Array:
+        result: Array = OPERATIONS["copy"](self, order)
+        return result
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False:
             raise ValueError("an array on a device cannot become a NumPy array without a copy")
@@ -139,6 +143,15 @@ class Array:
 
     def __bool__(self) -> bool:
         return bool(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.item(), digits)
+
+    def __contains__(self, value: ArrayLike) -> bool:
+        return bool((self == value).count_nonzero())
 
     def __index__(self) -> int:
         if self._form.element.floating or self.ndim:
@@ -182,7 +195,7 @@ class Array:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __abs__, __pos__ = _method("negative"), _method("abs"), __copy__
 
-    astype, copy, take = _method("astype"), _method("copy"), _method("take")
+    astype, take = _method("astype"), _method("take")
     clip, round = _method("clip"), _method("round")
     sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
     sum_squares, count_nonzero = _method("sum_squares"), _method("count_nonzero")

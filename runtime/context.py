@@ -52,7 +52,7 @@ class Context:
         if self.precision is not None and not self.precision.floating:
             raise TypeError(f"Context: precision must be a floating type, not {self.precision}")
         self.default_float: ElementType = self.precision or FLOAT64
-        self.device = open_device(device or default_device())
+        self.device = open_device(default_device() if device is None else device)
         self.lock = threading.RLock()
         self.memory = Memory(self.device, self.lock, eager_free)
         self.faults = Faults(self.device)

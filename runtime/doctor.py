@@ -40,7 +40,7 @@ def examine() -> Iterator[Finding]:
             )
     except DeviceError as error:
         yield Finding("driver", str(error), problem=default != "sim")
-        names = [name for name in names if name == "sim"]
+        names = [name for name in names if not name.startswith("cuda")]
     built = sorted(path.name for path in BUILT_IN.folder.glob("*") if path.is_dir())
     yield Finding("builds", f"{', '.join(built) or 'none'} in {BUILT_IN.folder}")
     for name in dict.fromkeys(names):

@@ -14,11 +14,12 @@ from .context import current_context
 from .dispatch import OPERATIONS
 from .dtypes import BY_SUFFIX, DTypeLike, ElementType, element_type, held_as
 from .loader import BUILT_IN
-from .operations.operands import as_number
+from .operations.operands import as_number, is_floating
 from .operations.transfer import upload
 
 # Arguments that steer an operation, whose type is not its precision.
 _STEERING = ("indices", "key", "condition", "alpha", "self", "axis", "axes", "shape", "size")
+_OPERANDS = ("x", "a", "condition")
 
 
 def op(name: str, precision: DTypeLike | None = None) -> Callable[..., Any]:
@@ -27,6 +28,8 @@ def op(name: str, precision: DTypeLike | None = None) -> Callable[..., Any]:
     It has the signature of the plain function, and raises TypeError for arrays of another type.
     Its `kernels` attribute names the compiled functions behind it.
     """
+    if not isinstance(name, str):
+        raise TypeError(f"op: name must be a string, not {name!r}")
     if precision is not None:
         return _fixed(name, element_type("op", precision))
     base, _, suffix = name.rpartition("_")
@@ -67,7 +70,7 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
         for one in arguments:
             if not (one._form.element is element if type(one) is Array else type(one) in harmless):
                 return False
-        return type(arguments[0]) is Array
+        return type(arguments[0]) is Array and parameters[0] in _OPERANDS
 
     @functools.wraps(function)
     def fixed(*arguments: Any, **options: Any) -> Any:
@@ -116,11 +119,14 @@ def _held_to(
     context = next((one.context for _, one in arrays if isinstance(one, Array)), None)
 
     def uploaded(name: str, value: Any) -> Any:
-        if isinstance(value, np.ndarray | list | tuple) and name not in _STEERING:
-            if name == "arrays":
-                return [uploaded("x", one) for one in value]
-            return upload(symbol, name, value, context or current_context(), element)
-        return value
+        plain = value is None or isinstance(value, Array | str) or as_number(value) is not None
+        if plain or name in _STEERING or name == "dtype":
+            return value
+        if name == "arrays":
+            return [uploaded("x", one) for one in value]
+        if not element.floating and is_floating(symbol, name, value):
+            raise TypeError(f"{symbol}: {name} is floating, not {element}")
+        return upload(symbol, name, value, context or current_context(), element)
 
     return {name: value if name == "out" else uploaded(name, value) for name, value in held.items()}
 

@@ -32,7 +32,7 @@ class Generator:
         (key,) = np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)
         self._context = current_context()
         self._state = upload("default_rng", "seed", np.array([key, 0]), self._context)
-        self._draws = self._state[1]
+        self._draws = self._state[1, ...]
         self._one = upload("default_rng", "seed", np.array(1), self._context)
 
     @operation
@@ -46,12 +46,16 @@ class Generator:
         """Values spread evenly over [low, high). Rounding never gives `high`."""
         low, high = real("uniform", "low", low), real("uniform", "high", high)
         element = floating_type("uniform", dtype, self._context.default_float)
-        if not 0 <= high - low <= float(np.finfo(element.compute.numpy).max):
+        spannable = 0 <= high - low <= float(np.finfo(element.compute.numpy).max)
+        if not (spannable and math.isfinite(_nearest(max(-low, high), element))):
             raise ValueError(
                 f"uniform: low {low} and high {high} are not a range that {element} can span"
             )
-        top = _below(high, element) if low < high else high
-        return self._draw("uniform", element, size, low=low, width=high - low, top=top)
+        bottom = -_at_most(-low, element)
+        top = _at_most(math.nextafter(high, low), element)
+        return self._draw(
+            "uniform", element, size, low=low, width=high - low, bottom=bottom, top=top
+        )
 
     @operation
     def normal(
@@ -101,12 +105,15 @@ class Generator:
         return result
 
 
-def _below(bound: float, element: ElementType) -> float:
-    """The largest value of the type that is less than the bound."""
-    scalar = element.numpy.type
+def _nearest(number: float, element: ElementType) -> float:
     with np.errstate(over="ignore"):
-        nearest = scalar(bound)
-    return float(nearest if float(nearest) < bound else np.nextafter(nearest, scalar(-math.inf)))
+        return float(element.numpy.type(number))
+
+
+def _at_most(bound: float, element: ElementType) -> float:
+    """The largest value of the type that is not above the bound."""
+    scalar, nearest = element.numpy.type, _nearest(bound, element)
+    return nearest if nearest <= bound else float(np.nextafter(scalar(nearest), scalar(-math.inf)))
 
 
 def default_rng(seed: int | Sequence[int] | None = None) -> Generator:

@@ -119,12 +119,16 @@ template <class C> struct Variance {
     if (count == 0) {
       *this = other;
     } else if (other.count != 0) {
-      const C distance = (other.pivot - pivot) + (other.mean - mean);
-      const C share = other.count * reciprocal(count + other.count);
-      squares += other.squares + distance * distance * (count * share);
-      mean += distance * share;
-      count += other.count;
+      join(other.count, (other.pivot - pivot) + (other.mean - mean), other.squares);
     }
+  }
+
+  // Takes in `more` cells whose mean lies `distance` from this one.
+  DEVICE void join(C more, C distance, C their_squares) {
+    const C share = count == 0 ? 1 : more * reciprocal(count + more);
+    squares += their_squares + distance * (distance * (count * share));
+    mean += distance * share;
+    count += more;
   }
 
   DEVICE C result(const Finish& finish) const {
@@ -192,15 +196,16 @@ DEVICE void take(ArgExtreme<C, LARGEST>& state, const C (&cells)[N], u32 valid, 
 template <class C, int N>
 DEVICE void take(Variance<C>& state, const C (&cells)[N], u32 valid, i64, u32) {
   if (state.count == 0) state.pivot = cells[0];
-  C sum = 0, squares = 0;
+  C offsets[N], sum = 0, squares = 0;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    const C deviation = i == 0 || i < valid ? (cells[i] - state.pivot) - state.mean : C(0);
-    sum += deviation;
-    squares += deviation * deviation;
+    offsets[i] = cells[i] - state.pivot;
+    if (i == 0 || i < valid) sum += offsets[i];
   }
-  state.count += C(valid);
-  const C shift = sum * reciprocal(state.count);
-  state.mean += shift;
-  state.squares += squares - sum * shift;
+  const C mean = valid == N ? sum * (C(1) / N) : sum * reciprocal(C(valid));
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i == 0 || i < valid) squares += (offsets[i] - mean) * (offsets[i] - mean);
+  }
+  state.join(C(valid), mean - state.mean, squares);
 }

@@ -39,16 +39,18 @@ DEVICE void arange(u64 total, double start, double step, i64 whole_start, i64 wh
   });
 }
 
-// `top` is the largest value of T below the upper bound, which rounding could otherwise reach.
+// `bottom` and `top` are the outermost values of T in the range, which rounding could leave.
 template <int LANES, int, class T>
-DEVICE void uniform(u64 total, const i64* state, double low, double width, double top, T* out) {
+DEVICE void uniform(u64 total, const i64* state, double low, double width, double bottom,
+                    double top, T* out) {
   using C = Compute<T>;
-  const C offset = low, scale = width, ceiling = top;
+  const C offset = low, scale = width, least = bottom, most = top;
   fill_packets<LANES>(total, out, [&](u64 packet, Fragment<T, LANES>& cells) {
     const RandomBlock random(state, packet);
 #pragma unroll
-    for (int i = 0; i < LANES; ++i)
-      cells.set(i, T(fmin(fma(random.unit<C>(i), scale, offset), ceiling)));
+    for (int i = 0; i < LANES; ++i) {
+      cells.set(i, T(fmin(fmax(fma(random.unit<C>(i), scale, offset), least), most)));
+    }
   });
 }
 

@@ -3,6 +3,14 @@
 
 #include "box.cuh"
 
+// Boxes that share cache lines should run together, so blocks count along the side with fewer.
+DEVICE u32 shorter_side_first(const Partition& all) {
+  if (all.bands == 1 || all.bands > all.strips) return blockIdx.x;
+  const u32 rest = quotient(all.by_bands, blockIdx.x), layer = quotient(all.by_strips, rest);
+  const u32 band = blockIdx.x - rest * all.bands, strip = rest - layer * all.strips;
+  return (layer * all.bands + band) * all.strips + strip;
+}
+
 // Moves each row of a box back by up to `halo` cells, to where a sector of `out` begins. Neighbours
 // along the row move alike, so every cell is still written once.
 template <class Path, class T>
@@ -30,7 +38,7 @@ DEVICE void copy_transposed(const Partition& partition, u32 halo, const Operand<
   using Path = Descent<LANES, PACKETS>;
   constexpr u32 SLOTS = THREADS * LANES;
   __shared__ Bits<T> cells[SLOTS * (PACKETS + 1)];
-  const Box box(partition);
+  const Box box(partition, shorter_side_first(partition));
   // An odd number of words to a row spreads a column over the banks.
   const u32 pitch = sizeof(T) == 2 && box.width > 16 ? (box.width + 1) / 4 * 4 + 2 : box.width | 1;
 

@@ -1,5 +1,6 @@
 """Contexts, `op`, launches, threads and processes."""
 
+import array
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,7 @@ def test_a_closed_context_refuses_work(device):
     ("options", "error", "words"),
     [
         ({"device": "gpu"}, ValueError, "cuda:0.*sim"),
+        ({"device": 0}, ValueError, "cuda:0.*sim"),
         ({"device": "cuda:99"}, rt.DeviceError, "GPU"),
         ({"device": "sim", "precision": "quad"}, TypeError, "float64"),
         ({"device": "sim", "precision": "int32"}, TypeError, "floating"),
@@ -84,6 +86,14 @@ def test_bad_settings(options, error, words):
 def test_an_unknown_operation_suggests_near_ones(arguments, words):
     with pytest.raises(ValueError, match=f"no operation.*{words}"):
         rt.op(*arguments)
+
+
+def test_op_never_changes_precision(sim):
+    whole, single = rt.asarray([1, 2], "int32"), rt.asarray([1, 2], "f")
+    with pytest.raises(TypeError, match="less_i: y is floating"):
+        rt.op("less_i")(whole, [1.5, 2.5])
+    assert rt.op("add_f")(single, array.array("d", [1, 2])).dtype == np.float32
+    assert rt.op("zeros_i")(whole[1]).dtype == np.int32
 
 
 def test_launches_are_checked_against_the_signature(sim):

@@ -125,8 +125,10 @@ def test_a_compile_error_shows_the_line_and_its_template(checkout, architecture)
     assert "cellwise.cu.j2:4" in report
 
 
-def test_a_template_error_names_the_template(checkout):
-    checkout.edit("templates/scan.cu.j2", "variant.lanes", "variant.lames")
+@pytest.mark.parametrize("mistake", [b"variant.lames", b"'a' + 1", b"1 +", b"'caf\xe9'"])
+def test_a_template_error_names_the_template(checkout, mistake):
+    template = checkout.root / "templates/scan.cu.j2"
+    template.write_bytes(template.read_bytes().replace(b"variant.lanes", mistake))
     assert "scan.cu.j2" in checkout.gen("check", fails=True)
 
 
@@ -229,6 +231,8 @@ def test_list(checkout):
         (["build", "--arch", "sm_70"], {}, "It knows sm_75"),
         (["build", "--arch", "sim"], {"CXX": "no-such-compiler"}, "Install g++"),
         (["build", "--arch", "sim", "--build-dir", "/dev/null/x"], {}, "PRECAST_BUILD_DIR"),
+        (["build", "--arch", "sim"], {"CXX": '"'}, "Install g++"),
+        (["doctor"], {"PRECAST_DEVICE": "bogus"}, "unknown device 'bogus'"),
         (["doctor"], {"PRECAST_DEVICE": "", "CUDA_VISIBLE_DEVICES": ""}, "PRECAST_DEVICE=sim"),
     ],
 )

@@ -55,6 +55,12 @@ def test_variance_survives_a_large_offset(context):
     assert_matches(tall.var(axis=0), [1.25] * 3, F, ulps=4)
 
 
+def test_variance_does_not_overflow_early(context):
+    lone = np.array([1.5e19] + [0] * 99, F)
+    for host in (lone, lone[::-1], np.array([-1e19, 1e19], F)):
+        assert_matches(rt.var(host), host.astype(np.float64).var(), F, ulps=16)
+
+
 def test_half_precision_accumulates_in_single(context):
     x = rt.full(5000, 20, "h")
     assert float(x.mean()) == 20
@@ -151,6 +157,8 @@ def test_absurd_sizes_are_refused_at_once(context):
     for shape in [(2**40, 2**40), (2**25, 2**25)]:
         with pytest.raises(MemoryError):
             rt.zeros(shape)
+    with pytest.raises(MemoryError):
+        rt.bincount([2**63 - 1])
     column = rt.zeros((2**21, 1), "h")
     with pytest.raises(MemoryError):
         column + column.T

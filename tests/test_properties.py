@@ -112,7 +112,9 @@ def test_basic_indices_read_and_write_the_same_cells(context, data, shape):
     x, device_x = data.draw(views(shape, PRECISIONS["f"]))
     assert_matches(device_x[key], x[key], x.dtype)
     device_x[key][...] = 7
-    x[key] = 7
+    np.asarray(x[key])[...] = 7
+    assert_matches(device_x, x, x.dtype)
+    device_x[key] = x[key] = 9
     assert_matches(device_x, x, x.dtype)
 
 

@@ -33,7 +33,8 @@ def test_distributions(context, precision):
     assert abs(np.corrcoef(normal.numpy()[1:], normal.numpy()[:-1])[0, 1]) < 0.03
 
 
-def test_uniform_stays_below_its_bound(context, dtype):
+def test_uniform_stays_within_its_bounds(context, dtype):
+    assert float(rt.random.default_rng(4).uniform(0.1, 0.1015, 20000, dtype).min()) >= 0.1
     values = rt.random.default_rng(4).uniform(1, 2, 20000, dtype)
     assert values.dtype == dtype
     assert 1 <= float(values.min()) < 1.01 < 1.99 < float(values.max()) < 2
@@ -70,6 +71,7 @@ def test_every_device_gives_the_same_stream(suffix):
         ("uniform", (2, 1), ValueError),
         ("uniform", (0, np.inf), ValueError),
         ("uniform", (0, 1, 3, "int64"), TypeError),
+        ("uniform", (-1e5, 0, 3, "h"), ValueError),
         ("normal", (0, -1), ValueError),
         ("integers", (3, 3), ValueError),
         ("integers", (0, 2**40, 3, "int32"), OverflowError),

@@ -164,3 +164,54 @@ def test_bincount_counts(context):
     for bins in (5, 30_000):
         indices = np.random.default_rng(bins).integers(bins, size=9001)
         assert_matches(rt.bincount(indices, minlength=9), np.bincount(indices, minlength=9), LONG)
+
+
+def test_a_single_cell_is_a_copy(context):
+    x = rt.asarray([1.0, 2.0, 3.0])
+    x[0], x[1] = x[1], x[0]
+    total = x[0]
+    total += x[1]
+    x[x.argmax()] += 1
+    assert_matches(x, [2, 1, 4], D)
+    assert (f"{total:.2f}", round(total / 7, 1), 4 in x, 3 in x) == ("3.00", 0.4, True, False)
+
+
+def test_a_wider_out_widens_a_reduction(context):
+    x = rt.asarray([60000, 60000], H)
+    assert_matches(x.sum(out=rt.empty((), F)), 120000, F)
+    assert_matches(x.cumsum(out=rt.empty(2, D)), [60000, 120000], D)
+
+
+@pytest.mark.parametrize("bad", [np.nan, 1e10, -np.inf, 2**40])
+def test_integers_refuse_host_values_that_they_cannot_hold(sim, bad):
+    x = rt.asarray([1, 2], INT)
+    with pytest.raises(OverflowError, match="int32 cannot hold"):
+        x[:] = [0, bad]
+    with pytest.raises((OverflowError, TypeError), match=r"index_add.*cannot hold"):
+        rt.index_add(x, [0], np.array([bad]))
+    assert_matches(x, [1, 2], INT)
+
+
+def test_host_operands_are_not_narrowed_on_the_way_to_a_wider_type(device):
+    with rt.Context(device, precision="half"):
+        host = np.array([0.1, 1e5])
+        x = rt.asarray(host, D)
+        assert_matches(x - host, [0, 0], D)
+        assert_matches(rt.concatenate([x, host])[2:], host, D)
+        assert_matches(rt.where([1e-9, 0], x.astype(H), 0), [0.1, 0], H)
+
+
+def test_truth_and_comparisons_survive_conversion(context):
+    x = rt.asarray([1, 0], H)
+    for tiny in (1e-50, rt.asarray(1e-50)):
+        assert_matches(rt.logical_and(x, tiny), [1, 0], H)
+    whole = rt.asarray([1, 2], INT)
+    for bound, expected in ((2, [1, 0]), (2**40, [1, 1]), (2, [1, 0])):
+        assert (whole < bound).numpy().tolist() == expected
+
+
+def test_host_types_and_layouts_carry_over(context):
+    assert_matches(rt.asarray(np.array([2**63 + 4096], np.uint64), D), [2.0**63 + 4096], D)
+    assert rt.full(2, np.float32(1.5)).dtype == F
+    x = rt.ones((2, 3)).T
+    assert (rt.copy(x).strides, x.copy().strides) == ((8, 24), (16, 8))

@@ -91,8 +91,9 @@ def _comparison(name: str, operator: str) -> Operation:
 
 
 def _logical(name: str, operator: str, summary: str) -> Operation:
-    result = infix(infix(x, "!=", 0), operator, infix(y, "!=", 0))
-    return _row("logic", name, f"1 where {summary} is nonzero, else 0", (x, y), result)
+    left, right = Input("x", "condition"), Input("y", "condition")
+    result = infix(infix(left, "!=", 0), operator, infix(right, "!=", 0))
+    return _row("logic", name, f"1 where {summary} is nonzero, else 0", (left, right), result)
 
 
 def _with_own_function(*rows: Operation) -> Operation:

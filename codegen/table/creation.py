@@ -46,7 +46,7 @@ OPERATIONS = (
         "Random values, even over [low, high)",
         map(_one_draw, FLOATS),
         STATE,
-        *_numbers("double", "low", "width", "top"),
+        *_numbers("double", "low", "width", "bottom", "top"),
     ),
     _sequence(
         "normal",

@@ -5,7 +5,7 @@ from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
 from .cellwise import cellwise_kernel
 from .precisions import PRECISIONS, descent_lanes
 
-TRANSPOSE_BYTES = 64
+TRANSPOSE_PACKETS = 8
 
 
 def _cast(source: Precision) -> Kernel:
@@ -13,11 +13,6 @@ def _cast(source: Precision) -> Kernel:
     targets = (precision for precision in PRECISIONS if precision != source)
     summary = f"x, converted from {source.name}"
     return cellwise_kernel(f"from_{source.name}", "casts", summary, (x,), {"out": x}, targets)
-
-
-def _transpose_variant(precision: Precision) -> Variant:
-    lanes = descent_lanes(precision)
-    return Variant(precision, lanes, TRANSPOSE_BYTES // (lanes * precision.size), registers=64)
 
 
 COPY = cellwise_kernel(
@@ -40,7 +35,10 @@ TRANSPOSE = Kernel(
         Parameter("x", "Operand", STORAGE),
         Parameter("out", "Operand", STORAGE),
     ),
-    variants=tuple(map(_transpose_variant, PRECISIONS)),
+    variants=tuple(
+        Variant(precision, descent_lanes(precision), TRANSPOSE_PACKETS, registers=80)
+        for precision in PRECISIONS
+    ),
 )
 COPIES = (COPY, TRANSPOSE)
 

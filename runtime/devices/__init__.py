@@ -11,7 +11,7 @@ def open_device(name: str) -> Device:
         from .simulator import Simulator
 
         return Simulator()
-    match = re.fullmatch(r"cuda(?::([0-9]{1,9}))?", name)
+    match = re.fullmatch(r"cuda(?::([0-9]{1,9}))?", str(name))
     if match is None:
         raise ValueError(f'unknown device {name!r}: use "cuda:0", "cuda:1" and so on, or "sim"')
     from .cuda import CudaDevice

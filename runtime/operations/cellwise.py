@@ -8,7 +8,7 @@ from typing import Any
 from ...generated import functions, registry
 from ..array import Array, ArrayLike
 from ..dispatch import operation
-from ..dtypes import INT64, ElementType
+from ..dtypes import INT32, INT64, ElementType
 from ..forms import dense_form
 from ..loader import BUILT_IN
 from ..plan import Plan, Planner
@@ -20,19 +20,23 @@ from .operands import (
     as_array,
     as_number,
     as_type,
-    as_value,
+    as_values,
     common_type,
     shapes_of,
     shared_context,
 )
-from .results import Value, compute, kinds, overwrites
+from .results import Value, check_out, compute, kinds, overwrites
+from .transfer import host_array
 
 _NO_PLANS: dict[Hashable, Plan] = {}
 _MOST_DECIMALS = 308
 
 
-def apply(kernel: str, operands: tuple[Any, ...], out: Array | None) -> Array:
-    """The short path of a call: operands that need no conversion, in forms seen before."""
+def apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str = "") -> Array:
+    """The short path of a call: operands that need no conversion, in forms seen before.
+
+    `name` is the operation's, where it is not the kernel's.
+    """
     key: tuple[Any, ...] = (kernel,)
     plans = _NO_PLANS
     for operand in operands:
@@ -55,16 +59,17 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None) -> Array:
                 plan = None
         if plan is not None:
             return plan(*operands, out)
-    return _apply_in_full(kernel, operands, out)
+    return _apply_in_full(kernel, operands, out, name or kernel)
 
 
-def _apply_in_full(name: str, operands: tuple[Any, ...], out: Array | None) -> Array:
-    roles = registry.KERNELS[name].inputs
+def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str) -> Array:
+    roles = registry.KERNELS[kernel].inputs
     context = shared_context(name, (*operands, out))
-    values = {
-        parameter: as_value(name, parameter, operand, context)
-        for parameter, operand in zip(roles, operands, strict=True)
+    arguments = {
+        parameter: _host_truth(name, parameter, operand) if role == "condition" else operand
+        for (parameter, role), operand in zip(roles.items(), operands, strict=True)
     }
+    values = as_values(name, arguments, context)
     shapes = shapes_of(values)
     for parameter, role in roles.items():
         if role == "scalar" and shapes[parameter]:
@@ -76,7 +81,13 @@ def _apply_in_full(name: str, operands: tuple[Any, ...], out: Array | None) -> A
     deciding = [values[parameter] for parameter, role in roles.items() if role == "array"]
     if not any(isinstance(value, Array) for value in deciding):
         deciding = list(values.values())
-    signature = BUILT_IN.signature(name, common_type(context, deciding, BUILT_IN.has(name, INT64)))
+    precision = common_type(context, deciding, BUILT_IN.has(kernel, INT64))
+    if precision is INT32 and registry.KERNELS[kernel].family == "logic":
+        # A number that int32 cannot hold can still be compared with it.
+        precision = (
+            INT64 if any(isinstance(one, int) and abs(one) >= 2**31 for one in deciding) else INT32
+        )
+    signature = BUILT_IN.signature(kernel, precision)
     given: list[Value] = []
     for parameter, value in values.items():
         element = signature.element(parameter)
@@ -91,7 +102,9 @@ def _apply_in_full(name: str, operands: tuple[Any, ...], out: Array | None) -> A
     result = dense_form(context, signature.precision, shape, order)
     # `apply` may find this plan only where the operands' own kinds decide all of it.
     decided = kinds(given) == kinds(operands) and shape == broadcast_shape(name, shapes)
-    key = (name,) if decided else (name, "converted", result)
+    key = (kernel,) if decided else (kernel, "converted", result)
+    if out is not None:
+        check_out(name, out, context, shape, precision)
     return compute(key, given, result, out, add_launches, in_place=True)
 
 
@@ -101,6 +114,14 @@ def _result_shape(name: str, shapes: dict[str, Shape], out: object) -> Shape:
     if isinstance(out, Array) and stretches_to(shape, out.shape):
         return out.shape
     return shape
+
+
+def _host_truth(name: str, parameter: str, operand: Any) -> Any:
+    """A condition on the host as 0 and 1, which no precision can round away."""
+    if isinstance(operand, Array) or as_number(operand) is not None:
+        return operand
+    host = host_array(name, parameter, operand)
+    return (host != 0).astype(host.dtype) if host.dtype.kind == "f" else host
 
 
 def _truth(value: Value, element: ElementType) -> Value:
@@ -119,7 +140,7 @@ for _name in functions.__all__:
 def power(x: ArrayLike, y: ArrayLike, out: Array | None = None) -> Array:
     """x to the power y. As in NumPy, the numbers 2 and 0.5 as y mean `square` and `sqrt`."""
     shortcut = {2: "square", 0.5: "sqrt", None: None}.get(as_number(y))
-    return apply(shortcut, (x,), out) if shortcut else apply("power", (x, y), out)
+    return apply(shortcut, (x,), out, "power") if shortcut else apply("power", (x, y), out)
 
 
 @operation
@@ -146,4 +167,4 @@ def round(x: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
         raise ValueError(f"round: decimals is {decimals}, past the limit of {_MOST_DECIMALS}")
     x = as_array("round", "x", x, shared_context("round", (x, out)))
     scales = (10.0**decimals, 1.0) if decimals > 0 else (1.0, 10.0**-decimals)
-    return apply("round_scaled", (x, *scales), out)
+    return apply("round_scaled", (x, *scales), out, "round")

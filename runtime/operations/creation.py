@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..array import Array, ArrayLike, allocate
 from ..context import current_context
 from ..dispatch import operation
@@ -45,6 +47,8 @@ def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None
     """An array of one value, or of a broadcast array. As in NumPy, an int gives int64."""
     context, sizes = shared_context("full", (fill_value,)), as_shape("full", shape)
     element = None if dtype is None else element_type("full", dtype)
+    if isinstance(fill_value, np.generic):
+        fill_value = np.asarray(fill_value)
     value = as_value("full", "fill_value", fill_value, context, element)
     element = element or common_type(context, (value,), not isinstance(fill_value, bool))
     if isinstance(value, Array) and not stretches_to(value.shape, sizes):

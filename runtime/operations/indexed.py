@@ -17,25 +17,28 @@ from ..planning.copies import add_copy
 from ..planning.indexed import add_index_add, add_over_indices, add_take
 from ..planning.regions import Region, Uniform
 from ..shapes import as_axis, broadcast_strides, integer, stretches_to
-from .operands import arithmetic_type, as_array, as_type, as_value, shared_context
+from .operands import arithmetic_type, as_array, as_type, as_value, is_floating, shared_context
 from .results import compute, converted, copied, filled, overwrites
 from .shape import reshape, transpose
 from .transfer import host_array, upload
 
 _MOST_ROWS = 2**31 - 1
+_NO_MASKS = "To select by a mask, use `where`."
 
 
 def _as_indices(name: str, data: Any, context: Context, limit: int | None) -> Array:
     """Indices as int64 on the device. Those that come from the host are checked there, at once."""
     if isinstance(data, Array):
         if data._form.element.floating:
-            raise TypeError(f"{name}: indices must be int32 or int64, not {data._form.element}")
+            raise TypeError(
+                f"{name}: indices must be int32 or int64, not {data._form.element}. {_NO_MASKS}"
+            )
         if limit == 0 and data.size:
             raise IndexError(f"{name}: no index is in range for an axis of size 0")
         return converted(data, INT64)
     host = host_array(name, "indices", data)
     if host.dtype.kind not in "iu" and host.size:
-        raise TypeError(f"{name}: indices must be integers, not {host.dtype}")
+        raise TypeError(f"{name}: indices must be integers, not {host.dtype}. {_NO_MASKS}")
     if limit is not None and host.size:
         for index in (int(host.min()), int(host.max())):
             if not -limit <= index < limit:
@@ -93,11 +96,9 @@ def index_add(out: Array, indices: ArrayLike, x: ArrayLike, axis: int = 0) -> Ar
     shape = before + chosen.shape + after
     _check_limits(context, out, limit, chosen.size, prod(before + after))
 
-    value = as_value(name, "x", x, context, element if element.floating else None)
-    if not element.floating and (
-        value._form.element.floating if isinstance(value, Array) else isinstance(value, float)
-    ):
+    if not element.floating and is_floating(name, "x", x):
         raise TypeError(f"index_add: out is {element}, which cannot hold a floating x")
+    value = as_value(name, "x", x, context, element)
     value = as_type(name, "x", value, element)
     rows = value if isinstance(value, Array) else filled(dense_form(context, element, ()), value)
     if not stretches_to(rows.shape, shape):

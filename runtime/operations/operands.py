@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -12,7 +13,7 @@ from ..array import Array
 from ..context import Context, current_context
 from ..dtypes import INT64, DTypeLike, ElementType, element_type, held_as, wider
 from .results import Value, converted
-from .transfer import upload, whole_number
+from .transfer import host_array, upload, whole_number
 
 
 class CheckedInt(int):
@@ -60,10 +61,41 @@ def as_value(
     return upload(operation, name, argument, context, element) if number is None else number
 
 
+def as_values(operation: str, arguments: Mapping[str, Any], context: Context) -> dict[str, Value]:
+    """The operands of one operation. Host data is never narrowed only to be widened again."""
+    held = (one._form.element for one in arguments.values() if isinstance(one, Array))
+    floats_as = context.precision and reduce(
+        wider, (element for element in held if element.floating), context.precision
+    )
+    return {
+        name: as_value(
+            operation,
+            name,
+            one,
+            context,
+            floats_as if floats_as and is_floating(operation, name, one) else None,
+        )
+        for name, one in arguments.items()
+    }
+
+
+def is_floating(operation: str, name: str, argument: Any) -> bool:
+    if isinstance(argument, Array):
+        return argument._form.element.floating
+    return (
+        not isinstance(argument, int)
+        and host_array(operation, name, argument).dtype.kind not in "biu"
+    )
+
+
 def as_type(operation: str, name: str, value: Value, element: ElementType) -> Value:
     if isinstance(value, Array):
         return converted(value, element)
-    return value if element.floating else CheckedInt(whole_number(operation, name, value, element))
+    if not element.floating:
+        return CheckedInt(whole_number(operation, name, value, element))
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise OverflowError(f"{operation}: {name} is an integer too large for a float")
+    return value
 
 
 def common_type(context: Context, values: Iterable[Value], integers_stay: bool) -> ElementType:
@@ -90,7 +122,11 @@ def floating_type(operation: str, dtype: DTypeLike | None, default: ElementType)
     return element
 
 
-def arithmetic_type(operation: str, x: Array, dtype: DTypeLike | None) -> ElementType:
-    """The type in which a reduction or scan of `x` runs."""
-    own = x._form.element
-    return floating_type(operation, dtype, own if own.floating else x.context.default_float)
+def arithmetic_type(
+    operation: str, x: Array, dtype: DTypeLike | None, out: object = None
+) -> ElementType:
+    """The type in which a reduction or scan of `x` runs. As in NumPy, a wider `out` widens it."""
+    own = x._form.element if x._form.element.floating else x.context.default_float
+    if isinstance(out, Array) and out._form.element.floating:
+        own = wider(own, out._form.element)
+    return floating_type(operation, dtype, own)

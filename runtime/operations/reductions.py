@@ -45,7 +45,7 @@ class _Reduction(NamedTuple):
         name = self.name
         if axis is not None and type(axis) is not int:
             axis = integers(name, "axis", axis)
-        if type(x) is Array and out is None and dtype is None:
+        if type(x) is Array and out is None and dtype is None and type(ddof) is int:
             plan = x._form.plans.get((name, axis, keepdims, ddof, x._form))
             if plan is not None:
                 result: Array = plan(x)
@@ -72,7 +72,7 @@ class _Reduction(NamedTuple):
                 x, INT64 if BUILT_IN.has(registry.OPERATIONS[name][0], INT64) else FLOAT64
             )
         else:
-            x = converted(x, arithmetic_type(name, x, dtype))
+            x = converted(x, arithmetic_type(name, x, dtype, out))
         form = x._form
         kernels = [BUILT_IN.signature(kernel, form.element) for kernel in registry.OPERATIONS[name]]
 

@@ -19,7 +19,7 @@ from .operands import (
     arithmetic_type,
     as_array,
     as_type,
-    as_value,
+    as_values,
     common_type,
     shapes_of,
     shared_context,
@@ -60,7 +60,7 @@ def _cumulate(
     if axis is None or x.ndim == 0:
         x = reshape(x, -1)
     axis = 0 if axis is None else integer(name, "axis", axis)
-    return _scan(name, {"x": x}, arithmetic_type(name, x, dtype), axis, out)
+    return _scan(name, {"x": x}, arithmetic_type(name, x, dtype, out), axis, out)
 
 
 @operation
@@ -96,5 +96,5 @@ def linear_recurrence(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> A
     """y[0] = a[0] and y[i] = a[i] + b[i] * y[i - 1], along axis 0. The operands broadcast."""
     name = "linear_recurrence"
     context = shared_context(name, (a, b, out))
-    values = {"a": as_value(name, "a", a, context), "b": as_value(name, "b", b, context)}
+    values = as_values(name, {"a": a, "b": b}, context)
     return _scan(name, values, common_type(context, values.values(), integers_stay=False), 0, out)

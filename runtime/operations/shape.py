@@ -21,7 +21,7 @@ from ..shapes import (
     merged,
     pick,
 )
-from .operands import as_array, common_type, shared_context
+from .operands import as_array, as_values, common_type, shared_context
 from .results import check_out, copied, copy_into, overwrites
 from .transfer import upload
 
@@ -34,8 +34,8 @@ def _axis_order(operation: str, x: Array, order: str) -> Sequence[int]:
 
 
 @operation
-def copy(x: ArrayLike, order: str = "C", out: Array | None = None) -> Array:
-    """A new array in C order, in F order, or with "K" in the order of x."""
+def copy(x: ArrayLike, order: str = "K", out: Array | None = None) -> Array:
+    """A new array in the order of x, or in "C" or "F" order."""
     x = as_array("copy", "x", x, shared_context("copy", (x, out)))
     if out is None:
         return copied(x, x._form.element, _axis_order("copy", x, order))
@@ -48,7 +48,7 @@ def copy(x: ArrayLike, order: str = "C", out: Array | None = None) -> Array:
 def ascontiguousarray(x: ArrayLike) -> Array:
     """The array in C order, copied only if it is not already."""
     x = as_array("ascontiguousarray", "x", x)
-    return x if x._form.is_contiguous else copy(x)
+    return x if x._form.is_contiguous else copy(x, "C")
 
 
 @operation
@@ -80,7 +80,7 @@ def reshape(x: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
     if order != "C":
         raise ValueError(f'reshape: order must be "C" or "F", not {order!r}')
     strides = _strides_as(x, wanted)
-    return reshape(copy(x), wanted) if strides is None else x._view(wanted, strides)
+    return reshape(copy(x, "C"), wanted) if strides is None else x._view(wanted, strides)
 
 
 def _resolved(x: Array, shape: Shape) -> Shape:
@@ -118,7 +118,8 @@ def concatenate(
     if not arrays:
         raise ValueError("concatenate: arrays is empty")
     context = shared_context(name, (*arrays, out))
-    parts = [as_array(name, f"arrays[{i}]", part, context) for i, part in enumerate(arrays)]
+    values = as_values(name, {f"arrays[{i}]": part for i, part in enumerate(arrays)}, context)
+    parts = [as_array(name, label, value, context) for label, value in values.items()]
     if axis is None:
         parts = [reshape(part, -1) for part in parts]
     first = parts[0].shape

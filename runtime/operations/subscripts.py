@@ -13,7 +13,7 @@ from ..faults import out_of_range
 from ..shapes import stretches_to
 from .indexed import take
 from .operands import as_type, as_value, shared_context
-from .results import copy_into
+from .results import copied, copy_into
 from .shape import transpose
 from .transfer import write
 
@@ -27,9 +27,9 @@ class _Selection(NamedTuple):
 
 
 def _is_array(index: object) -> bool:
-    if isinstance(index, np.ndarray):
+    if isinstance(index, Array | np.ndarray):
         return index.ndim > 0
-    return isinstance(index, Array | list | tuple | range)
+    return isinstance(index, list | tuple | range)
 
 
 def _select(name: str, x: Array, key: Any) -> _Selection:
@@ -83,10 +83,13 @@ def _position(name: str, item: Any, size: int) -> int:
 
 @operation
 def getitem(x: Array, key: Any) -> Array:
-    """`x[key]`: a view, or with one array of indices in the key a copy."""
+    """`x[key]`: a view, but as in NumPy a copy of a single cell or by an array of indices."""
     view, gather, scattered = _select("getitem", x, key)
     if gather is None:
-        return view
+        items = key if isinstance(key, tuple) else (key,)
+        is_cell = not view.shape and not any(item is Ellipsis for item in items)
+        is_copy = is_cell or any(isinstance(item, np.ndarray) for item in items)
+        return copied(view, view._form.element) if is_copy else view
     axis, indices = gather
     if scattered:
         view, axis = transpose(view, (axis, *range(axis), *range(axis + 1, view.ndim))), 0

@@ -32,6 +32,8 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Array:
 @operation
 def to_numpy(x: Array) -> HostArray:
     """Waits for the values and returns them in a new NumPy array."""
+    if not isinstance(x, Array):
+        raise TypeError(f"to_numpy: x must be an Array, not {type(x).__name__}")
     form, context = x._form, x.context
     order = memory_order(form.strides)
     shape = pick(form.shape, order)
@@ -52,7 +54,7 @@ def upload(
     host = host_array(operation, name, data)
     own = held_as(host.dtype)
     if own is None:
-        own, natural = _stand_in(operation, name, host, context)
+        own, natural = _stand_in(operation, name, host, context, element)
     else:
         natural = (context.precision or own) if own.floating else own
     element = element or natural
@@ -79,6 +81,8 @@ def host_array(operation: str, name: str, data: Any) -> HostArray:
     # A mask can exist only once its module is loaded, and that import is slow.
     if "numpy.ma" in sys.modules and np.ma.is_masked(data):
         raise TypeError(f"{operation}: {name} has masked cells; fill them first, as with .filled()")
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{operation}: {name} is sparse; make it dense first, as with .toarray()")
     try:
         return np.asarray(data)
     except ValueError as error:
@@ -86,13 +90,12 @@ def host_array(operation: str, name: str, data: Any) -> HostArray:
 
 
 def _stand_in(
-    operation: str, name: str, host: HostArray, context: Context
+    operation: str, name: str, host: HostArray, context: Context, wanted: ElementType | None
 ) -> tuple[ElementType, ElementType]:
     """For a dtype that no array has: the type that carries it over, and the one it gets."""
     kind, size = host.dtype.kind, host.dtype.itemsize
     if kind == "u" and size >= 4:
-        _check_range(operation, name, host, INT64)
-        return INT64, INT64
+        return FLOAT64 if wanted and wanted.floating else INT64, INT64
     if kind in "biu":
         return FLOAT32, context.default_float
     if kind == "f":
@@ -103,13 +106,9 @@ def _stand_in(
 
 
 def _check_range(operation: str, name: str, host: HostArray, element: ElementType) -> None:
-    if (
-        host.dtype.kind in "iu"
-        and not element.floating
-        and not np.can_cast(host.dtype, element.numpy)
-    ):
-        for value in (host.min(initial=0), host.max(initial=0)):
-            whole_number(operation, name, int(value), element)
+    if host.size and not element.floating and not np.can_cast(host.dtype, element.numpy):
+        for value in (host.min(), host.max()):
+            whole_number(operation, name, value.item(), element)
 
 
 def whole_number(operation: str, name: str, value: float, element: ElementType) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from ...generated.records import THREADS, Partition
+from ...generated.records import THREADS, WARP, Partition
 from ..launch import Address
 from ..loader import BUILT_IN, Signature
 from ..plan import Planner
@@ -87,7 +87,7 @@ def _transposed_boxes(
     sector = SECTOR_BYTES // signature.precision.size
     widest = tile_capacity(signature) // _ROWS_WITH_HALO
     aligned = lines.length % sector == 0 and not misalignment
-    if aligned or lines.inner < widest // 2 or lines.length < 4 * _ROWS_WITH_HALO:
+    if aligned or lines.inner < WARP or lines.length < 4 * _ROWS_WITH_HALO:
         return 0, partition(lines, 1, *_transposed_box(lines, signature))
     halo, width = sector - 1, even_part(lines.inner, widest, signature.lanes)
     boxes = partition(
