@@ -15,11 +15,11 @@ import click
 from precast import runtime as rt
 from precast.runtime.devices.driver import gpus
 
-from . import device, processes, report, work
-from .libraries import PEERS, Library
+from . import device, graphs, memory, processes, report, work
+from .libraries import PEERS, CompiledTorch, Library
 from .results import Result
 
-GROUPS = ("start", "calls", "dense", "build")
+GROUPS = ("start", "calls", "dense", "memory", "graphs", "build")
 
 
 @click.command(context_settings={"show_default": True})
@@ -92,13 +92,19 @@ def _measure(
         setting["Card"] = gpus()[0].name
         yield from processes.start_rows([library.name for library in chosen])
     every = [*work.listed_cases(), *(() if seed is None else work.seeded_cases(seed))]
-    if cases := [case for case in every if case.group in groups and pattern.search(case.name)]:
-        libraries, rate = [library() for library in chosen], device.copy_rate()
-        setting["Card"] = (
-            f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
-        )
-        setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
+    cases = [case for case in every if case.group in groups and pattern.search(case.name)]
+    if not cases and not {"memory", "graphs"} & set(groups):
+        return
+    libraries, rate = [library() for library in chosen], device.copy_rate()
+    setting["Card"] = f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
+    setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
+    if cases:
         yield from device.run_cases(cases, suffixes, libraries, rate)
+    if "graphs" in groups:
+        yield from graphs.graph_rows(libraries)
+    if "memory" in groups:
+        eager = [library for library in libraries if not isinstance(library, CompiledTorch)]
+        yield from memory.memory_rows(eager, seed)
 
 
 main()

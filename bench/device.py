@@ -48,7 +48,7 @@ def copy_rate() -> float | None:
     from cuda.bindings import driver
 
     context = rt.current_context()
-    stream = getattr(context.device, "stream", None)
+    stream = context.stream
     if stream is None:
         return None
     source, target = (
@@ -105,5 +105,7 @@ def _run_case(
         elif not np.abs(found - expected).max() <= _TOLERANCES[suffix] * np.abs(expected).max():
             result.notes.append(f"{library.name} gave another result")
         del flat
+        bystanders = [inputs[0] + inputs[0] for _ in range(case.bystanders)]
         result.times[library.name] = time_calls(call, library.synchronize)
+        del bystanders
     return result

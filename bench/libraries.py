@@ -28,8 +28,16 @@ class Library:
     def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
+    def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], object], Any]:
+        """A call that replays the step, and the array that it writes."""
+        graph = rt.capture(step)
+        return graph.replay, graph.result
+
+    def download(self, x: Any) -> Any:
+        return x.numpy()
+
     def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
-        return np.asarray(result.numpy(), np.float64)
+        return np.asarray(self.download(result), np.float64)
 
     def synchronize(self) -> None:
         rt.current_context().synchronize()
@@ -58,8 +66,18 @@ class Torch(Library):
             self.module.from_numpy(values).cuda().to(getattr(self.module, BY_SUFFIX[suffix].name))
         )
 
+    def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], object], Any]:
+        step()
+        graph = self.module.cuda.CUDAGraph()
+        with self.module.cuda.graph(graph):
+            output = step()
+        return graph.replay, output
+
+    def download(self, x: Any) -> Any:
+        return x.cpu().numpy()
+
     def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
-        return np.asarray(result.double().cpu())
+        return super().to_float64(result.double())
 
     def synchronize(self) -> None:
         self.module.cuda.synchronize()
@@ -93,10 +111,19 @@ class Cupy(Library):
         return suffix != "b"
 
     def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
-        return self.module.asarray(values).astype(BY_SUFFIX[suffix].name)
+        return self.module.asarray(values).astype(BY_SUFFIX[suffix].name, copy=False)
 
-    def to_float64(self, result: Any) -> np.ndarray[Any, Any]:
-        return np.asarray(result.get(), np.float64)
+    def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], object], Any]:
+        self.synchronize()
+        with self.module.cuda.Stream(non_blocking=True) as stream:
+            step()
+            stream.begin_capture()
+            output = step()
+            graph = stream.end_capture()
+        return lambda: graph.launch(stream), output
+
+    def download(self, x: Any) -> Any:
+        return x.get()
 
     def synchronize(self) -> None:
         self.module.cuda.runtime.deviceSynchronize()

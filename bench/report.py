@@ -53,7 +53,7 @@ def row(result: Result, libraries: Sequence[str]) -> str:
 def _time(microseconds: float | None) -> str:
     if microseconds is None:
         return ""
-    if microseconds >= 5e4:
+    if microseconds >= 3e5:
         return f"{microseconds / 1e6:.2f} s"
     return f"{microseconds:.{0 if microseconds >= 100 else 1}f}"
 
@@ -62,7 +62,8 @@ def _verdict(result: Result) -> str:
     if result.target is None or result.meets_target is None:
         return ""
     factor = result.target.factor
-    bounds = {"floor": f"{factor} x floor", "PyTorch": f"{factor} x PyTorch", "time": _time(factor)}
+    kind = result.target.kind
+    bound = _time(factor) if kind == "time" else f"{factor} x {kind}"
     behind = result.speedup is not None and result.speedup < _LEAST_SPEEDUP
     verdict = "met" if result.meets_target else "**missed**"
-    return f"{bounds[result.target.kind]}: {verdict}" + (", **behind a peer**" if behind else "")
+    return f"{bound}: {verdict}" + (", **behind a peer**" if behind else "")

@@ -10,9 +10,9 @@ OURS = "Precast"
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on our time: `factor` floors, PyTorch's time over `factor`, or `factor` itself."""
+    """A bound on our time: `factor` floors, a peer's time over `factor`, or `factor` itself."""
 
-    kind: Literal["floor", "PyTorch", "time"]
+    kind: Literal["floor", "PyTorch", "peer", "time"]
     factor: float
 
 
@@ -51,4 +51,6 @@ class Result:
             return self.ours <= factor
         if self.target.kind == "floor":
             return None if self.floor is None else self.ours <= factor * self.floor
+        if self.target.kind == "peer":
+            return None if self.speedup is None else self.speedup >= factor
         return self.times["PyTorch"] >= factor * self.ours if "PyTorch" in self.times else None

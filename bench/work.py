@@ -34,10 +34,13 @@ class Case:
     shape: Shape
     target: Target | None
     listed: bool = True
+    # Other arrays that each library holds meanwhile.
+    bystanders: int = 0
 
     @property
     def name(self) -> str:
-        return f"{self.work.name}, {self.shape[0]} x {self.shape[1]}"
+        beside = f", beside {self.bystanders} arrays" if self.bystanders else ""
+        return f"{self.work.name}, {self.shape[0]} x {self.shape[1]}{beside}"
 
 
 ADD = Work("add", lambda _, x, y: x + y, 3, lambda shape: [shape, shape])
@@ -73,7 +76,8 @@ _DENSE = (
 
 def listed_cases() -> Iterator[Case]:
     for work in (ADD, COLUMN_SUM):
-        yield Case("calls", work, TINY, Target("PyTorch", 1.2))
+        for bystanders in (0, 100_000):
+            yield Case("calls", work, TINY, Target("PyTorch", 1.2), bystanders=bystanders)
     for work, floors, shapes in _DENSE:
         for shape in shapes:
             yield Case("dense", work, shape, Target("floor", floors))

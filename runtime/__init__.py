@@ -12,10 +12,13 @@ from .array import Array as Array
 from .context import Context as Context, current_context as current_context
 from .errors import (
     BuildError as BuildError,
+    CaptureError as CaptureError,
     DeviceError as DeviceError,
     PrecastError as PrecastError,
 )
+from .graphs import Graph as Graph, capture as capture
 from .lookup import op as op
+from .operations import exports as _exports  # noqa: F401
 from .operations.cellwise import clip as clip, power as power, round as round
 from .operations.creation import (
     arange as arange,
@@ -25,7 +28,9 @@ from .operations.creation import (
     ones as ones,
     zeros as zeros,
 )
+from .operations.imports import from_dlpack as from_dlpack
 from .operations.indexed import bincount as bincount, index_add as index_add, take as take
+from .operations.pickling import unpickle_array as unpickle_array
 from .operations.reductions import (
     argmax as argmax,
     argmin as argmin,
@@ -56,3 +61,4 @@ from .operations.shape import (
 )
 from .operations.subscripts import getitem as getitem, setitem as setitem
 from .operations.transfer import asarray as asarray, to_numpy as to_numpy
+from .stats import Stats as Stats

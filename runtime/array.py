@@ -8,10 +8,10 @@ from typing import Any, Concatenate, TypeAlias
 import numpy as np
 
 from .context import Context
-from .dispatch import OPERATIONS
+from .dispatch import OPERATIONS, PROTOCOLS
 from .dtypes import DTypeLike
 from .forms import Form, form_of
-from .memory import Buffer
+from .memory.buffers import Buffer
 from .shapes import Shape
 
 HostArray: TypeAlias = "np.ndarray[Any, Any]"
@@ -22,7 +22,12 @@ _OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike], Array]:
     def method(self: Array, other: ArrayLike) -> Any:
-        if type(other) is not Array and not isinstance(other, _OPERAND_TYPES):
+        if type(other) is Array:
+            # The plan that the operation itself would find, three calls further on.
+            plan = self._form.plans.get((name, self._form, other._form))
+            if plan is not None and not reflected:
+                return plan(self, other)
+        elif not isinstance(other, _OPERAND_TYPES):
             return NotImplemented
         return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
 
@@ -44,19 +49,28 @@ def _method(name: str) -> Callable[Concatenate[Array, ...], Array]:
 class Array:
     """An N-dimensional array on a device. Make one with `asarray` or a creation function."""
 
-    __slots__ = ("__weakref__", "_buffer", "_form", "_offset")
+    __slots__ = ("__weakref__", "_base", "_buffer", "_form", "_offset")
 
-    def __init__(self, form: Form, buffer: Buffer, offset: int = 0) -> None:
+    def __init__(
+        self, form: Form, buffer: Buffer, offset: int = 0, base: Array | None = None
+    ) -> None:
         self._form = form
         self._buffer = buffer
         self._offset = offset
+        # A view keeps alive the array that owns the buffer.
+        self._base = base
+
+    def __del__(self) -> None:
+        if self._base is None:
+            buffer = self._buffer
+            buffer.uses = 0
+            buffer.release(buffer)
 
     def _view(self, shape: Shape, strides: Shape, cells: int = 0) -> Array:
-        form = self._form
-        offset = self._offset + cells * form.element.size
-        return Array(
-            form_of(form.context, form.element, shape, strides, offset), self._buffer, offset
-        )
+        own = self._form
+        offset = self._offset + cells * own.element.size
+        form = form_of(own.context, own.element, shape, strides, offset, own.writable)
+        return Array(form, self._buffer, offset, self if self._base is None else self._base)
 
     @property
     def context(self) -> Context:
@@ -94,11 +108,12 @@ class Array:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.itemsize
+        return self._form.nbytes
 
     @property
     def T(self) -> Array:  # noqa: N802
-        return self.transpose()
+        base = self if self._base is None else self._base
+        return Array(self._form.transposed, self._buffer, self._offset, base)
 
     def numpy(self) -> HostArray:
         """Waits for the values and returns them in a new NumPy array."""
@@ -122,6 +137,33 @@ class Array:
     def copy(self, order: str = "C") -> Array:
         result: Array = OPERATIONS["copy"](self, order)
         return result
+
+    def to(self, context: Context) -> Array:
+        """The values in another context, in the same type. In its own, the array itself."""
+        result: Array = PROTOCOLS["to_context"](self, context)
+        return result
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        return PROTOCOLS["to_dlpack"](self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.context.device.dlpack_device
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        interface: dict[str, Any] = PROTOCOLS["to_interface"](self)
+        return interface
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reduced: tuple[Any, ...] = PROTOCOLS["to_pickle"](self)
+        return reduced
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False:
@@ -207,16 +249,20 @@ class Array:
 
 def allocate(form: Form) -> Array:
     """A new array of a form that has no gaps."""
-    with form.context.lock:
-        form.context.require_open()
-        return Array(form, form.allocate())
+    memory = form.context.memory
+    with memory.using(()) as new_buffer:
+        return Array(form, new_buffer(form.nbytes))
 
 
 def may_overlap(first: Array, second: Array) -> bool:
-    if first._buffer is not second._buffer:
-        return False
-    (low, high), (other_low, other_high) = first._form.extent, second._form.extent
+    one, other = first._buffer, second._buffer
     distance = second._offset - first._offset
+    if one is not other:
+        # Imported memory may be that of another import, or of an export. Neither moves.
+        if one.lender is None and other.lender is None:
+            return False
+        distance += other.address - one.address
+    (low, high), (other_low, other_high) = first._form.extent, second._form.extent
     return low < other_high + distance and other_low + distance < high
 
 

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, Self
 
 from .devices import open_device
-from .devices.base import Device, Function, Image
+from .devices.base import Function, Image
 from .dtypes import FLOAT64, DTypeLike, ElementType, element_type
 from .errors import DeviceError
 from .faults import Faults
 from .loader import Signature
-from .memory import Buffer, Memory
+from .memory.buffers import Pin
+from .memory.manager import Memory
+from .memory.recording import refuse_in_capture
+from .memory.settings import Settings
+from .memory.store import CACHED, EVICTED
+from .stats import Profile, Stats
 
-TICKETS = 1 << 16
 _MOST_CACHED = 4096
+_UNOBSERVED = nullcontext()
 
 
 class Cache(dict[Hashable, Any]):
@@ -36,9 +40,18 @@ class Cache(dict[Hashable, Any]):
 class Context:
     """Where arrays live and operations run.
 
-    `device` is "cuda:N" or "sim", by default PRECAST_DEVICE or else "cuda:0". `precision` is the
-    type for floating input and for creation. `eager_free` turns the memory cache off, for memory
-    checkers. `with context:` makes it current for this thread or task, and frees nothing.
+    `with context:` makes it current for this thread or task, and frees nothing.
+
+    Args:
+        device: "cuda:N" or "sim"; by default PRECAST_DEVICE, or else "cuda:0".
+        precision: The type for floating input and for creation.
+        memory_limit: Bytes, or a fraction of the device's free memory. Past it, arrays are evicted.
+        eviction: Which go first: "lru", "mru", "lfu" or "min_evict".
+        host_limit: Bytes, or a fraction of the host's memory, that evicted arrays may take.
+        stream: Another library's stream to queue work on, or its handle.
+        eager_free: Turns the memory cache off, for memory checkers.
+        profile: Times each operation, for `stats`.
+        synchronize: Waits after each operation, so that a fault is raised where it happens.
     """
 
     def __init__(
@@ -46,21 +59,28 @@ class Context:
         device: str | None = None,
         precision: DTypeLike | None = None,
         *,
+        memory_limit: float = 0.9,
+        eviction: str = "lru",
+        host_limit: float = 0.75,
+        stream: object = None,
         eager_free: bool = False,
+        profile: bool = False,
+        synchronize: bool = False,
     ) -> None:
+        settings = Settings(memory_limit, host_limit, eviction, eager_free)
         self.precision = None if precision is None else element_type("Context", precision)
         if self.precision is not None and not self.precision.floating:
             raise TypeError(f"Context: precision must be a floating type, not {self.precision}")
         self.default_float: ElementType = self.precision or FLOAT64
-        self.device = open_device(default_device() if device is None else device)
-        self.lock = threading.RLock()
-        self.memory = Memory(self.device, self.lock, eager_free)
+        self.device = open_device(default_device() if device is None else device, stream)
+        self.memory = Memory(self.device, settings, always_careful=profile or synchronize)
+        self.lock = self.memory.lock
         self.faults = Faults(self.device)
         self.plans, self.forms = Cache(), Cache()
-        self.closed = False
+        self._profile, self._waits = Profile() if profile else None, synchronize
         self._images: dict[Hashable, Image] = {}
         self._functions: dict[Signature, Function] = {}
-        self._shut = weakref.finalize(self, _shut, self.memory, self.device, os.getpid())
+        self._shut = weakref.finalize(self, _shut, self.memory, os.getpid())
         # At exit the driver frees everything, and may be gone before a finalizer runs.
         self._shut.atexit = False
 
@@ -79,31 +99,80 @@ class Context:
     def loaded_modules(self) -> list[str]:
         return sorted(image.path.stem for image in self._images.values())
 
+    @property
+    def closed(self) -> bool:
+        return self.memory.closed
+
+    @property
+    def stream(self) -> int | None:
+        """The handle of the CUDA stream that work is queued on. None on the simulator."""
+        return self.device.stream
+
     def synchronize(self) -> None:
         """Waits for all queued work, and raises what it ran into."""
+        refuse_in_capture("Waiting for the device")
         with self.lock:
             self.require_open()
             self.device.synchronize()
+            self.memory.tidy()
             self.faults.raise_any()
 
     def release_cache(self) -> None:
         """Gives memory that no array uses back to the device, for other libraries."""
-        with self.lock:
+        with self.memory:
             self.require_open()
-            self.memory.release_cached()
+            self.memory.store.release_cached()
             self.device.trim()
+
+    def stats(self) -> Stats:
+        """Memory and transfers so far, and under `profile=True` operations, for which it waits."""
+        with self.memory:
+            store = self.memory.store
+            held = {holder: sum(costs) for holder, costs in store.holders().items()}
+            return Stats(
+                device=self.device.name,
+                memory_limit=store.limit,
+                live_bytes=store.reserved_bytes - held.get(CACHED, 0),
+                pinned_bytes=sum(held.get(pin.value, 0) for pin in Pin),
+                cached_bytes=held.get(CACHED, 0),
+                peak_bytes=store.peak_bytes,
+                evicted_bytes=held.get(EVICTED, 0),
+                host_bytes=store.host_copies.bytes,
+                allocations=store.allocations,
+                cache_hits=self.memory.cache_hits,
+                evictions=store.evictions,
+                restores=store.restores,
+                bytes_to_device=store.transfers.bytes_to_device,
+                bytes_to_host=store.transfers.bytes_to_host,
+                operations=self._profile.totals() if self._profile else {},
+            )
 
     def close(self) -> None:
         """Frees the context's memory and stream. Its arrays cannot be used afterwards."""
+        refuse_in_capture("Closing a context")
         with self.lock:
-            self.closed = True
+            self._shut()
             self.plans.clear()
             self.forms.clear()
-            self._shut()
 
     def require_open(self) -> None:
-        if self.closed:
-            raise DeviceError(f"This array's context on {self.device.name} is closed.")
+        self.memory.require_open()
+
+    def running(self, operation: str) -> AbstractContextManager[None]:
+        """Around the work that an operation queues: what `profile` and `synchronize` ask for."""
+        return self._observing(operation) if self._profile or self._waits else _UNOBSERVED
+
+    @contextmanager
+    def _observing(self, operation: str) -> Iterator[None]:
+        start = self._profile and self.device.mark(timed=True)
+        yield
+        if self._profile and start:
+            self._profile.add(operation, start, self.device.mark(timed=True))
+        if self._waits:
+            try:
+                self.synchronize()
+            except DeviceError as error:
+                raise DeviceError(f"{operation}: {error}") from error
 
     def function(self, signature: Signature) -> Function:
         """Loads a kernel's module when its first kernel is needed."""
@@ -113,28 +182,19 @@ class Context:
                 device, key = self.device, (signature.package, signature.module)
                 if key not in self._images:
                     self._images[key] = key[0].image(key[1], device.targets, device.architecture)
-                self._functions[signature] = device.function(self._images[key], signature.symbol)
+                self._functions[signature] = self.memory.despite_shortage(
+                    lambda: device.function(self._images[key], signature.symbol)
+                )
             return self._functions[signature]
-
-    @cached_property
-    def tickets(self) -> Buffer:
-        """Counters by which a kernel's blocks find the last of them. Kernels leave them at 0."""
-        zeros = (ctypes.c_uint32 * TICKETS)()
-        with self.lock:
-            self.require_open()
-            buffer = self.memory.allocator(ctypes.sizeof(zeros))()
-            self.device.upload(buffer.address, ctypes.addressof(zeros), ctypes.sizeof(zeros))
-        return buffer
 
 
 def default_device() -> str:
     return os.environ.get("PRECAST_DEVICE") or "cuda:0"
 
 
-def _shut(memory: Memory, device: Device, owner: int) -> None:
+def _shut(memory: Memory, owner: int) -> None:
     if os.getpid() == owner:
         memory.close()
-        device.close()
 
 
 _entered: ContextVar[tuple[Context, ...]] = ContextVar("precast_contexts", default=())

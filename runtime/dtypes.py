@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -44,6 +44,7 @@ _BY_NAME = {
 FLOAT64, FLOAT32, INT32, INT64 = (BY_SUFFIX[suffix] for suffix in "dfil")
 
 
+@lru_cache(maxsize=64)
 def held_as(dtype: np.dtype[Any]) -> ElementType | None:
     """The type that holds a NumPy dtype as it is, if there is one."""
     element = _BY_NAME.get(dtype.type.__name__) or _BY_NAME.get(dtype.name)

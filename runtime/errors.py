@@ -11,3 +11,7 @@ class BuildError(PrecastError):
 
 class DeviceError(PrecastError):
     """A device is absent or closed, or the driver reported a failure."""
+
+
+class CaptureError(PrecastError):
+    """A function that is being captured did something that a graph cannot repeat."""

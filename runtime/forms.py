@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from math import prod
 
 from ..generated.records import PACKET_BYTES
 from .context import Context
 from .dtypes import ElementType
-from .memory import Buffer
 from .shapes import Shape, dense_strides, merged
 
 
@@ -23,11 +22,13 @@ class Form:
         shape: Shape,
         strides: Shape,
         misalignment: int,
+        writable: bool,
     ) -> None:
         self.context, self.plans = context, context.plans
         self.element, self.shape, self.strides = element, shape, strides
-        self.misalignment = misalignment
+        self.misalignment, self.writable = misalignment, writable
         self.size = prod(shape)
+        self.nbytes = self.size * element.size
 
     @cached_property
     def is_contiguous(self) -> bool:
@@ -43,21 +44,24 @@ class Form:
         return (low * self.element.size, high * self.element.size) if self.size else (0, 0)
 
     @cached_property
-    def allocate(self) -> Callable[[], Buffer]:
-        """Gets memory for an array of this form, which must have no gaps."""
-        size, device = self.size * self.element.size, self.context.device
-        if size > device.capacity:
-            raise MemoryError(
-                f"an array of shape {self.shape} needs {size:,} bytes, and {device.name} has "
-                f"{device.capacity:,} in all"
-            )
-        return self.context.memory.allocator(size)
+    def transposed(self) -> Form:
+        shape, strides = self.shape[::-1], self.strides[::-1]
+        return form_of(self.context, self.element, shape, strides, self.misalignment, self.writable)
+
+    def require_writable(self, operation: str) -> None:
+        if not self.writable:
+            raise ValueError(f"{operation}: the array is read-only; write to a copy of it")
 
 
 def form_of(
-    context: Context, element: ElementType, shape: Shape, strides: Shape, offset: int = 0
+    context: Context,
+    element: ElementType,
+    shape: Shape,
+    strides: Shape,
+    offset: int = 0,
+    writable: bool = True,
 ) -> Form:
-    key = (element, shape, strides, offset % PACKET_BYTES)
+    key = (element, shape, strides, offset % PACKET_BYTES, writable)
     form: Form = context.forms.get(key) or context.forms.keep(key, Form(context, *key))
     return form
 
@@ -65,4 +69,8 @@ def form_of(
 def dense_form(
     context: Context, element: ElementType, shape: Shape, order: Sequence[int] | None = None
 ) -> Form:
-    return form_of(context, element, shape, dense_strides(shape, order))
+    key = (element, shape, order if order is None else tuple(order))
+    form: Form = context.forms.get(key) or context.forms.keep(
+        key, form_of(context, element, shape, dense_strides(shape, order))
+    )
+    return form

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..generated import records
@@ -43,10 +43,29 @@ class Operand(NamedTuple):
     map: records.IndexMap = records.IndexMap(0, records.ACCESS_NUMBER, 0, 0, ())
 
 
+class _Parameters:
+    """Packed parameters, and at `address` the array of pointers to them that a launch takes."""
+
+    def __init__(self, packed: bytearray, starts: list[int]) -> None:
+        self._storage = (ctypes.c_char * len(packed)).from_buffer(packed)
+        base = ctypes.addressof(self._storage)
+        self._pointers = (ctypes.c_void_p * len(starts))(*[base + start for start in starts])
+        self.address = ctypes.addressof(self._pointers)
+
+
 class Launch:
     """The packed parameters, and the list of words in them that each call fills in."""
 
-    __slots__ = ("_pointers", "_storage", "addresses", "function", "numbers", "start", "words")
+    __slots__ = (
+        "_blocks",
+        "_packed",
+        "_starts",
+        "addresses",
+        "function",
+        "numbers",
+        "start",
+        "words",
+    )
 
     def __init__(
         self, context: Context, signature: Signature, blocks: int, arguments: Mapping[str, Any]
@@ -66,16 +85,26 @@ class Launch:
                 raise TypeError(f"{signature.symbol}: argument {parameter.name}: {error}") from None
             packed += bytes(-len(packed) % _WORD)
 
-        self._storage = (ctypes.c_char * len(packed)).from_buffer(packed)
-        base, view = ctypes.addressof(self._storage), memoryview(packed)
-        self._pointers = (ctypes.c_void_p * len(starts))(*[base + start for start in starts])
+        self._blocks, self._starts = blocks, starts
+        self._packed, view = _Parameters(packed, starts), memoryview(packed)
         self.words = view.cast("Q")
         self.numbers: list[tuple[Any, int, int]] = [
             (view.cast("d") if code == "d" else view.cast("q"), word, position)
             for code, word, position in numbers
         ]
         self.function = context.function(signature)
-        self.start = self.function.starter(blocks, ctypes.addressof(self._pointers))
+        self.start = self.function.starter(blocks, self._packed.address)
+
+    def as_step(self) -> Callable[[object], None]:
+        """The launch with the words that it has now, for a graph."""
+        function, blocks = self.function, self._blocks
+        parameters = _Parameters(bytearray(self.words), self._starts)
+
+        def step(stream: object) -> None:
+            if status := function.starter(blocks, parameters.address, stream)()[0]:
+                raise function.failure(status)
+
+        return step
 
     def _pack(
         self, parameter: Parameter, argument: Any, word: int, numbers: list[tuple[str, int, int]]

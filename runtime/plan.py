@@ -5,28 +5,38 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .array import Array
 from .context import Context
-from .dtypes import INT64, ElementType
+from .dtypes import INT32, INT64, ElementType
 from .forms import Form, dense_form
 from .launch import Address, Launch, Number
 from .loader import Signature
-from .memory import Buffer
 from .shapes import ceil_div
 
 Plan: TypeAlias = Callable[..., Array]
+
+_LEAST_TICKETS = 128
 
 
 class Planner:
     """Collects a plan. Declare what the call is given first, in order, then what it allocates."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, context: Context, operation: str) -> None:
+        self.context, self._operation = context, operation
         self._values = 0
-        self._allocations: list[tuple[Form, Callable[[], Buffer]]] = []
+        self._read: list[int] = []
+        self._written: list[int] = []
+        self._allocated: list[Form] = []
+        # The plan's own arrays. They follow the other values, and are counted from the end.
+        self._kept: tuple[Array, ...] = ()
         self._launches: list[Launch] = []
 
-    def given_array(self, form: Form) -> Address:
+    def given_array(self, form: Form, written: bool = False) -> Address:
+        if written:
+            form.require_writable(self._operation)
+        (self._written if written else self._read).append(self._values)
         return Address(self._next(), form.element)
 
     def given_number(self) -> Number:
@@ -34,8 +44,9 @@ class Planner:
 
     def new_array(self, form: Form) -> Address:
         # An impossible size is refused here, before its launches are planned.
-        self._allocations.append((form, form.allocate))
-        return self.given_array(form)
+        self.context.memory.store.require_possible(form.nbytes)
+        self._allocated.append(form)
+        return Address(self._next(), form.element)
 
     def scratch(self, element: ElementType, cells: int) -> Address:
         return self.new_array(dense_form(self.context, element, (cells,)))
@@ -43,36 +54,74 @@ class Planner:
     def scratch_bytes(self, size: int) -> Address:
         return self.scratch(INT64, ceil_div(size, INT64.size))
 
+    def tickets(self, count: int) -> Address:
+        """Counters by which a kernel's blocks find the last of them. Kernels leave them at 0."""
+        context = self.context
+        form = dense_form(context, INT32, (max(1 << (count - 1).bit_length(), _LEAST_TICKETS),))
+        key = ("tickets", form)
+        if key not in context.plans:
+            zeros = context.memory.from_host(np.zeros(form.nbytes, np.uint8))
+            context.plans.keep(key, Array(form, zeros))
+        self._kept = (context.plans[key], *self._kept)
+        self._written.append(-len(self._kept))
+        return Address(-len(self._kept), INT32)
+
     def launch(self, signature: Signature, blocks: int, /, **arguments: Any) -> None:
         self._launches.append(Launch(self.context, signature, blocks, arguments))
 
     def finish(self, result: Address) -> Plan:
         """The plan as a function of the given values.
 
-        This is the one place where kernels get addresses, and the context's lock is held from the
-        first allocation to the last launch.
+        This is the one place where kernels get addresses, so no operation can forget to pin. The
+        context's lock is held from the first allocation to the last launch.
         """
-        context, lock, position = self.context, self.context.lock, result.position
-        allocations, launches = self._allocations, self._launches
+        context, memory, lock = self.context, self.context.memory, self.context.lock
+        operation, launches, position = self._operation, self._launches, result.position
+        read, written, allocated, kept = self._read, self._written, self._allocated, self._kept
+        cached = [(form, memory.cached(form.nbytes)) for form in allocated]
+        hits = len(cached)
 
-        def run(*values: Any) -> Array:
+        def start(values: tuple[Any, ...], steps: list[Any] | None = None) -> Array:
+            now = memory.clock = memory.clock + 1
+            for launch in launches:
+                words = launch.words
+                for word, index, offset in launch.addresses:
+                    array = values[index]
+                    buffer = array._buffer
+                    buffer.used = now
+                    buffer.uses += 1
+                    words[word] = buffer.address + array._offset + offset
+                for view, word, index in launch.numbers:
+                    view[word] = values[index]
+                if steps is not None:
+                    steps.append(launch.as_step())
+                elif status := launch.start()[0]:
+                    raise launch.function.failure(status)
+            return values[position]  # type: ignore[no-any-return]
+
+        def run_pinned(given: tuple[Any, ...]) -> Array:
+            inputs, outputs = ([(given + kept)[i]._buffer for i in one] for one in (read, written))
+            with memory.using(inputs, outputs) as new_buffer:
+                new = tuple([Array(form, new_buffer(form.nbytes)) for form in allocated])
+                if memory.recording is not None:
+                    memory.add_to_recording(inputs + outputs)
+                    return start(given + new + kept, memory.recording.steps)
+                with context.running(operation):
+                    return start(given + new + kept)
+
+        def run(*given: Any) -> Array:
             with lock:
-                if context.closed:
-                    context.require_open()
-                for form, allocate in allocations:
-                    values += (Array(form, allocate()),)
-                for launch in launches:
-                    words = launch.words
-                    for word, index, offset in launch.addresses:
-                        array = values[index]
-                        words[word] = array._buffer.address + array._offset + offset
-                    for view, word, index in launch.numbers:
-                        view[word] = values[index]
-                    status = launch.start()[0]
-                    if status:
-                        raise launch.function.failure(status)
-            returned: Array = values[position]
-            return returned
+                if not memory.careful:
+                    values = given
+                    try:
+                        for form, take in cached:
+                            values += (Array(form, take()),)
+                    except IndexError:
+                        del values
+                    else:
+                        memory.cache_hits += hits
+                        return start(values + kept)
+                return run_pinned(given)
 
         return run
 
@@ -81,13 +130,18 @@ class Planner:
         return self._values - 1
 
 
-def cached_plan(context: Context, key: Hashable, build: Callable[[Planner], Address]) -> Plan:
-    """`build` fills in a planner and returns the result. `key` must hold all that it depends on."""
+def cached_plan(
+    context: Context, key: tuple[Hashable, ...], build: Callable[[Planner], Address]
+) -> Plan:
+    """`build` fills in a planner and returns the result.
+
+    `key` is the operation's name, followed by all that the plan depends on.
+    """
     plan: Plan | None = context.plans.get(key)
     if plan is None:
         with context.lock:
             context.require_open()
-            planner = Planner(context)
+            planner = Planner(context, str(key[0]))
             plan = planner.finish(build(planner))
             context.plans.keep(key, plan)
     return plan

@@ -9,13 +9,14 @@ import numpy as np
 
 from ..generated import functions
 from .array import Array
-from .context import current_context
+from .context import Context, current_context
 from .dispatch import operation
 from .dtypes import DTypeLike, ElementType, element_type
 from .forms import dense_form
+from .operations.host_data import whole_number
 from .operations.operands import floating_type, real
 from .operations.sequences import sequence
-from .operations.transfer import upload, whole_number
+from .operations.transfer import upload
 from .shapes import ShapeLike, as_shape, integer
 
 __all__ = ["Generator", "default_rng"]
@@ -30,10 +31,12 @@ class Generator:
 
     def __init__(self, seed: int | Sequence[int] | None = None) -> None:
         (key,) = np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)
-        self._context = current_context()
-        self._state = upload("default_rng", "seed", np.array([key, 0]), self._context)
-        self._draws = self._state[1, ...]
+        self._state = upload("default_rng", "seed", np.array([key, 0]), current_context())
         self._one = upload("default_rng", "seed", np.array(1), self._context)
+
+    @property
+    def _context(self) -> Context:
+        return self._state.context
 
     @operation
     def uniform(
@@ -101,7 +104,8 @@ class Generator:
         form = dense_form(self._context, element, () if size is None else as_shape(kernel, size))
         with self._context.lock:
             result = sequence(kernel, form, state=self._state, **numbers)
-            functions.add(self._draws, self._one, self._draws)
+            draws = self._state._view((), (), 1)
+            functions.add(draws, self._one, draws)
         return result
 
 

@@ -1,5 +1,7 @@
 """Builds what the tests need, and runs them on every device that is present."""
 
+import contextlib
+import fcntl
 import functools
 import subprocess
 
@@ -53,12 +55,41 @@ def device(request):
 
 
 @pytest.fixture
-def context(device, pytestconfig):
-    """A fresh context, entered for the test. Its last wait checks the simulator's guards."""
-    with rt.Context(device, eager_free=pytestconfig.getoption("eager_free")) as entered:
-        yield entered
-    entered.synchronize()
-    entered.close()
+def make_context(device):
+    """Makes contexts, entered for the test. Their last wait checks the simulator's guards."""
+
+    def finish(context):
+        if not context.closed:
+            context.synchronize()
+            context.close()
+
+    def make(**options):
+        context = rt.Context(device, **options)
+        stack.callback(finish, context)
+        return stack.enter_context(context)
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def context(make_context, pytestconfig):
+    return make_context(eager_free=pytestconfig.getoption("eager_free"))
+
+
+@pytest.fixture(autouse=True)
+def gpu_to_itself(request, tmp_path_factory):
+    """A test that fills the GPU runs while those of other workers do not."""
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    alone = request.node.get_closest_marker("whole_gpu")
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "gpu-queue", "a") as queue, open(folder / "gpu", "a") as gpu:
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(gpu, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture

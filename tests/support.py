@@ -1,4 +1,4 @@
-"""Comparing results, and placing arrays in awkward layouts."""
+"""Comparing results, and placing arrays in awkward layouts or on the host."""
 
 import os
 import subprocess
@@ -18,6 +18,8 @@ PRECISIONS = {
     "h": np.dtype(np.float16),
     "b": np.dtype(ml_dtypes.bfloat16),
 }
+KIB, MIB = 1 << 10, 1 << 20
+POLICIES = ("lru", "mru", "lfu", "min_evict")
 LAYOUTS = ("plain", "transposed", "misaligned", "spread", "reversed")
 
 
@@ -84,3 +86,19 @@ def place(host, layout="plain"):
         padded[every_other] = host
         return rt.asarray(padded, host.dtype)[every_other]
     return rt.asarray(np.array(host, order="C"), host.dtype)
+
+
+def is_evicted(x):
+    return not x._buffer.address
+
+
+def evict_all(context):
+    stats = context.stats()
+    rt.empty((stats.memory_limit - stats.pinned_bytes) // 8, "d")
+
+
+class Exporter:
+    """Hides an array behind DLPack, as if it were another library's."""
+
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__

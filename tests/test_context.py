@@ -63,6 +63,11 @@ def test_a_closed_context_refuses_work(device):
     ("options", "error", "words"),
     [
         ({"device": "gpu"}, ValueError, "cuda:0.*sim"),
+        ({"device": "sim", "memory_limit": "8GB"}, TypeError, "memory_limit.*bytes or a fraction"),
+        ({"device": "sim", "memory_limit": 0}, ValueError, "memory_limit"),
+        ({"device": "sim", "host_limit": float("nan")}, ValueError, "host_limit"),
+        ({"device": "sim", "eviction": "fifo"}, ValueError, "lru, mru, lfu, min_evict"),
+        ({"device": "sim", "stream": 1}, ValueError, "cannot adopt"),
         ({"device": 0}, ValueError, "cuda:0.*sim"),
         ({"device": "cuda:99"}, rt.DeviceError, "GPU"),
         ({"device": "sim", "precision": "quad"}, TypeError, "float64"),
@@ -137,7 +142,7 @@ def test_short_threads_and_failing_calls_leak_nothing(context):
             thread.join()
             with pytest.raises(ValueError, match="broadcast"):
                 x + np.ones(3)
-        return context.memory.reserved_bytes
+        return context.stats().peak_bytes
 
     assert churn(20) >= churn(2000)
 
@@ -149,7 +154,13 @@ def test_importing_starts_no_cuda_and_loads_no_generator():
 
 
 def test_exit_with_arrays_alive_is_silent(device):
-    code = "from precast import runtime as rt; x = rt.ones(999); y = [x + x]; y.append(y)"
+    code = """
+from precast import runtime as rt
+with rt.Context(memory_limit=40_000):
+    held = [rt.ones(999) for _ in range(9)]
+    held += [held, held[0].__dlpack__(), rt.capture(lambda: held[1] + 1)]
+held.append(rt.from_dlpack(held[2]))
+"""
     done = python(code, PRECAST_DEVICE=device)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -62,7 +62,17 @@ def test_standardize_names_what_is_wrong_with_a_file(save, words, tmp_path):
 
 def test_the_benchmark_writes_json_and_a_table(device, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    arguments = ["calls", "--match", "^add,", "--seed", 1, "--peer", "none", "-o", tmp_path / "out"]
+    arguments = [
+        "calls",
+        "--match",
+        r"^add, \d+ x \d+$",
+        "--seed",
+        1,
+        "--peer",
+        "none",
+        "-o",
+        tmp_path / "out",
+    ]
     done = run([sys.executable, "-m", "bench", *arguments], PRECAST_DEVICE=device)
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "out.json").read_text())["results"]

@@ -13,8 +13,9 @@ from tests.support import ROOT, run
 SHIPPED = ("codegen", "generated", "runtime", "templates")
 # Each part of the runtime may use only those before it.
 RUNTIME_LAYERS = [
-    *("errors", "dtypes", "shapes", "dispatch", "devices", "loader", "faults", "memory", "context"),
-    *("forms", "array", "launch", "plan", "planning", "operations", "random", "lookup", "doctor"),
+    *("errors", "dtypes", "shapes", "dispatch", "dlpack", "devices", "loader", "faults", "stats"),
+    *("memory", "context", "graphs", "forms", "array", "launch", "plan", "planning", "operations"),
+    *("random", "lookup", "doctor"),
 ]
 
 

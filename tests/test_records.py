@@ -1,8 +1,6 @@
 """Generic tests that every record feeds, on each device and in each precision."""
 
 import inspect
-import warnings
-import zlib
 
 import numpy as np
 import pytest
@@ -11,54 +9,13 @@ from precast import runtime as rt
 from precast.generated import registry
 from precast.runtime.dispatch import OPERATIONS
 from tests.records import RECORDS
-from tests.support import LAYOUTS, PRECISIONS, assert_matches, place, rounded
+from tests.records.checking import check, on_device, samples_of
+from tests.support import LAYOUTS, PRECISIONS, assert_matches, place
 
-COUNTING = ("argmin", "argmax", "count_nonzero")
 # Their results are not a function of their arguments alone, or not in the arguments' precision.
 TESTED_ELSEWHERE = {"asarray", "to_numpy", "astype", "empty", "uniform", "normal", "integers"}
 
 every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
-
-
-def is_float_array(value):
-    return isinstance(value, np.ndarray) and value.dtype == np.float64
-
-
-def samples_of(record):
-    return record.samples(np.random.default_rng(zlib.crc32(record.name.encode())))
-
-
-def on_device(call, dtype, layouts=("plain",)):
-    """The arguments as device arrays, which take the layouts in turn."""
-    turns = iter(layouts * 9)
-
-    def move(value):
-        if not isinstance(value, np.ndarray) or value.dtype.kind == "c":
-            return value
-        return place(rounded(value, dtype) if is_float_array(value) else value, next(turns))
-
-    return call.map(move)
-
-
-def check(record, call, dtype, layouts=("plain",), function=None, **options):
-    def held(value):
-        if isinstance(value, float):
-            return float(rounded(value, dtype))
-        return rounded(value, dtype).astype(np.float64) if is_float_array(value) else value
-
-    call = call.map(held)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        expected = call.to(record.reference)
-        scale = record.scale and call.to(record.scale)
-    moved = on_device(call, dtype, layouts)
-    if record.creates and function is None:
-        options["dtype"] = dtype
-    result = moved.to(function or record.function, **options)
-    if record.name == "setitem":
-        result = moved.arguments[0]
-    result_type = np.dtype(np.int64) if record.name in COUNTING else dtype
-    assert_matches(result, expected, result_type, record.ulps, scale, record.zero_signs)
-    return result
 
 
 def test_every_operation_is_registered_on_both_sides_and_has_a_record():

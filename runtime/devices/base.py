@@ -26,59 +26,125 @@ class Function(ABC):
         """How many of its blocks the device runs at once."""
 
     @abstractmethod
-    def starter(self, blocks: int, arguments: int) -> Callable[[], Sequence[Any]]:
+    def starter(
+        self, blocks: int, arguments: int, stream: object = None
+    ) -> Callable[[], Sequence[Any]]:
         """A call that queues the kernel and returns `(status,)`, which is false on success.
 
         `arguments` is the address of an array of pointers to the parameters, read at each call.
+        `stream` is the one that `Device.graph` hands to its steps, or None for the device's own.
         """
 
     @abstractmethod
     def failure(self, status: Any) -> Exception: ...
 
 
+class Event(ABC):
+    """A point in a device's stream."""
+
+    @abstractmethod
+    def is_reached(self) -> bool: ...
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    @abstractmethod
+    def seconds_since(self, earlier: Any) -> float:
+        """Both events must be timed ones, and reached."""
+
+
 class Device(ABC):
     """One stream of work on one processor. Addresses are plain integers.
 
-    Everything is ordered by that stream, so a block may be reused as soon as it is released.
+    Everything is ordered by that stream, so a block may be reused as soon as it is released. A
+    method that runs out of the device's memory raises MemoryError.
     """
 
     name: str
     # What `gen build --arch` calls this device, and the folders that it can load from, best first.
     architecture: str
     targets: tuple[str, ...]
+    # DLPack's (device type, number), and its name for the stream.
+    dlpack_device: tuple[int, int]
+    stream: int | None
     multiprocessors: int
     cache_bytes: int
-    capacity: int
     # The most cells, and so the most blocks, of one launch. Kernels index with 31 bits.
     max_cells = 1 << 30
-    # Whether the device wants blocks of exact size, and `poison` called when one is reused.
+    # Transfers of more than this go through page-locked buffers of this size.
+    staging_bytes = 4 << 20
+    # Whether the device wants `poison` called when a block is reused.
     checks_memory = False
 
     @abstractmethod
     def function(self, image: Image, symbol: str) -> Function: ...
 
     @abstractmethod
-    def allocate(self, size: int) -> int | None:
-        """A block aligned to at least 16 bytes, or None if the device is full."""
+    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
+        """A call that queues all that the steps would, each given a stream to queue it on."""
 
     @abstractmethod
-    def free(self, address: int) -> None: ...
+    def available_bytes(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """A block aligned to at least 16 bytes."""
+
+    @abstractmethod
+    def free(self, address: int) -> None:
+        """Also works after `close`."""
+
+    @abstractmethod
+    def retain_at_most(self, size: int) -> None:
+        """Bounds the memory that the device holds on to for later allocations."""
 
     @abstractmethod
     def trim(self) -> None:
         """Makes freed memory available to others."""
 
     @abstractmethod
+    def holds(self, address: int) -> bool:
+        """Whether kernels can use an address that another library allocated."""
+
+    @abstractmethod
     def allocate_shared(self, size: int) -> int:
-        """Host memory that kernels can write, kept until the device is closed."""
+        """Page-locked host memory that kernels can write, kept until the device is closed."""
+
+    @abstractmethod
+    def lock_pages(self, host: int, size: int) -> bool:
+        """Page-locks host memory, if the system allows it."""
+
+    @abstractmethod
+    def unlock_pages(self, host: int) -> None: ...
+
+    @abstractmethod
+    def is_page_locked(self, host: int) -> bool: ...
 
     @abstractmethod
     def upload(self, address: int, host: int, size: int) -> None:
-        """Queues a copy. The host's memory may change as soon as this returns."""
+        """Queues a copy. Pageable memory has been read when this returns, page-locked has not."""
 
     @abstractmethod
     def download(self, host: int, address: int, size: int) -> None:
-        """Queues a copy, which is complete after `synchronize`."""
+        """Queues a copy."""
+
+    @abstractmethod
+    def fill(self, address: int, size: int, byte: int) -> None: ...
+
+    @abstractmethod
+    def mark(self, timed: bool = False) -> Event:
+        """The point after all that is queued so far."""
+
+    @abstractmethod
+    def wait_for(self, stream: int | None) -> None:
+        """Holds later work back until another stream's is done, or with None that of all others."""
+
+    @abstractmethod
+    def hold_back(self, stream: int) -> None:
+        """Holds another stream's later work back until this one's is done."""
+
+    @abstractmethod
+    def is_idle(self) -> bool: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -11,12 +10,15 @@ from cuda.bindings import driver
 
 from ...generated.records import THREADS
 from ..errors import BuildError, DeviceError
-from .base import Device, Function, Image
-from .driver import call, failure, gpus
+from .base import Device, Event, Function, Image
+from .driver import PrimaryContext, call, failure, gpus
+from .streams import LEGACY_STREAM, CudaEvent, CudaGraph, adopted_stream, is_done, new_stream
 
 _OLDEST = 75
 _OVERLAPS_LAUNCHES_FROM = 90
+_DLPACK_CUDA = 2
 _Status = driver.CUresult
+_Pointer = driver.CUpointer_attribute
 _UNUSABLE_IMAGE = (
     _Status.CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
     _Status.CUDA_ERROR_INVALID_PTX,
@@ -26,16 +28,12 @@ _UNUSABLE_IMAGE = (
     _Status.CUDA_ERROR_JIT_COMPILATION_DISABLED,
 )
 _libraries: dict[tuple[str, int], Any] = {}
-
-
-@cache
-def _primary_context(ordinal: int) -> Any:
-    # Kept for the life of the process, like the libraries that are loaded into it.
-    return call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal))
+# Kept for the life of the process, like the libraries that are loaded into them.
+_primary_context = cache(PrimaryContext)
 
 
 class CudaDevice(Device):
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, adopted: object = None) -> None:
         present = gpus()
         if ordinal >= len(present):
             raise DeviceError(
@@ -49,30 +47,24 @@ class CudaDevice(Device):
         self.name = f"cuda:{ordinal}"
         self.architecture = gpu.architecture
         self.multiprocessors, self.cache_bytes = gpu.multiprocessors, gpu.cache_bytes
-        self.capacity = gpu.memory
         older = range(gpu.capability, _OLDEST - 1, -1)
         self.targets = (
             *(f"sm_{number}" for number in older if number // 10 == gpu.capability // 10),
             *(f"compute_{number}" for number in older),
         )
-        self._context = _primary_context(ordinal)
+        self.dlpack_device = (_DLPACK_CUDA, ordinal)
+        self.context = context = _primary_context(ordinal)
+        # The library's stream object is kept, so that it does not destroy the stream.
+        self._adopted = adopted
+        self.queue = new_stream(context) if adopted is None else adopted_stream(context, adopted)
+        self.stream = int(self.queue)
+        self._pool = _make_pool(ordinal)
         self._shared: list[int] = []
-        with self.current():
-            self.stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-            self._pool = _make_pool(ordinal)
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Lends the thread this GPU's context, and leaves it as other libraries had it."""
-        call(driver.cuCtxPushCurrent, self._context)
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+        self._closed = False
 
     def function(self, image: Image, symbol: str) -> Function:
         def load(function: Any, *arguments: Any) -> Any:
-            status, result = function(*arguments)
+            status, result = self.context.attempt(function, *arguments)
             if status in _UNUSABLE_IMAGE:
                 raise BuildError(
                     f"The driver cannot load {image.path} ({status.name}). "
@@ -83,57 +75,101 @@ class CudaDevice(Device):
             return result
 
         key = (str(image.path), image.checksum)
-        with self.current():
-            if key not in _libraries:
-                _libraries[key] = load(
-                    driver.cuLibraryLoadData, image.content, [], [], 0, [], [], 0
-                )
-            kernel = load(driver.cuLibraryGetKernel, _libraries[key], symbol.encode())
-            loaded = load(driver.cuKernelGetFunction, kernel)
+        if key not in _libraries:
+            _libraries[key] = load(driver.cuLibraryLoadData, image.content, [], [], 0, [], [], 0)
+        kernel = load(driver.cuLibraryGetKernel, _libraries[key], symbol.encode())
+        loaded = load(driver.cuKernelGetFunction, kernel)
         # What counts is the binary, not the card: older code does not wait for its predecessor.
         overlaps = int(image.target.partition("_")[2]) >= _OVERLAPS_LAUNCHES_FROM
         return _CudaFunction(self, symbol, kernel, loaded, overlaps)
 
-    def allocate(self, size: int) -> int | None:
-        status, address = driver.cuMemAllocFromPoolAsync(size, self._pool, self.stream)
-        if status == _Status.CUDA_ERROR_OUT_OF_MEMORY:
-            return None
-        if status:
-            raise failure("cuMemAllocFromPoolAsync", status)
-        return int(address)
+    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
+        return CudaGraph(self.context, self.queue, steps)
+
+    def available_bytes(self) -> int:
+        return int(self.context.call(driver.cuMemGetInfo))
+
+    def allocate(self, size: int) -> int:
+        return int(self.context.call(driver.cuMemAllocFromPoolAsync, size, self._pool, self.queue))
 
     def free(self, address: int) -> None:
-        call(driver.cuMemFreeAsync, address, self.stream)
+        if self._closed:
+            self.context.call(driver.cuCtxSynchronize)
+            self.context.call(driver.cuMemFree, address)
+        else:
+            self.context.call(driver.cuMemFreeAsync, address, self.queue)
+
+    def retain_at_most(self, size: int) -> None:
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call(driver.cuMemPoolSetAttribute, self._pool, threshold, driver.cuuint64_t(size))
 
     def trim(self) -> None:
         self.synchronize()
         call(driver.cuMemPoolTrimTo, self._pool, 0)
 
+    def holds(self, address: int) -> bool:
+        kind, ordinal = self._describe(address)
+        on_a_card = kind == driver.CUmemorytype.CU_MEMORYTYPE_DEVICE.value
+        return ordinal == self.context.ordinal if on_a_card else bool(kind)
+
+    def _describe(self, address: int) -> tuple[int, int]:
+        """The kind of memory, which is 0 if the driver does not know it, and its card."""
+        wanted = [
+            _Pointer.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            _Pointer.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ]
+        kind, ordinal = self.context.call(driver.cuPointerGetAttributes, 2, wanted, address)
+        return int(kind), int(ordinal)
+
     def allocate_shared(self, size: int) -> int:
-        with self.current():
-            address = int(call(driver.cuMemHostAlloc, size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+        address = self.context.call(driver.cuMemHostAlloc, size, driver.CU_MEMHOSTALLOC_DEVICEMAP)
         self._shared.append(address)
-        return address
+        return int(address)
+
+    def lock_pages(self, host: int, size: int) -> bool:
+        return not self.context.attempt(driver.cuMemHostRegister, host, size, 0)[0]
+
+    def unlock_pages(self, host: int) -> None:
+        self.context.call(driver.cuMemHostUnregister, host)
+
+    def is_page_locked(self, host: int) -> bool:
+        return bool(self._describe(host)[0])
 
     def upload(self, address: int, host: int, size: int) -> None:
-        call(driver.cuMemcpyHtoDAsync, address, host, size, self.stream)
-        # The driver has read pageable memory by now, but not memory that someone has pinned.
-        if not driver.cuMemHostGetFlags(host)[0]:
-            self.synchronize()
+        self.context.call(driver.cuMemcpyHtoDAsync, address, host, size, self.queue)
 
     def download(self, host: int, address: int, size: int) -> None:
-        call(driver.cuMemcpyDtoHAsync, host, address, size, self.stream)
+        self.context.call(driver.cuMemcpyDtoHAsync, host, address, size, self.queue)
+
+    def fill(self, address: int, size: int, byte: int) -> None:
+        self.context.call(driver.cuMemsetD8Async, address, byte, size, self.queue)
+
+    def mark(self, timed: bool = False) -> Event:
+        return CudaEvent(self.context, self.queue, timed)
+
+    def wait_for(self, stream: int | None) -> None:
+        if stream != self.stream:
+            CudaEvent(self.context, stream).hold_back(self.queue)
+
+    def hold_back(self, stream: int) -> None:
+        if stream != self.stream:
+            CudaEvent(self.context, self.queue).hold_back(stream)
+
+    def is_idle(self) -> bool:
+        return self._closed or is_done(self.context, driver.cuStreamQuery, self.queue)
 
     def synchronize(self) -> None:
-        call(driver.cuStreamSynchronize, self.stream)
+        self.context.call(driver.cuStreamSynchronize, self.queue)
 
     def close(self) -> None:
-        with self.current():
-            self.synchronize()
-            for address in self._shared:
-                call(driver.cuMemFreeHost, address)
-            call(driver.cuMemPoolDestroy, self._pool)
-            call(driver.cuStreamDestroy, self.stream)
+        self.synchronize()
+        self._closed = True
+        for address in self._shared:
+            self.context.call(driver.cuMemFreeHost, address)
+        # The driver puts this off until blocks that other libraries still use are freed.
+        self.context.call(driver.cuMemPoolDestroy, self._pool)
+        if self._adopted is None:
+            self.context.call(driver.cuStreamDestroy, self.queue)
 
 
 def _make_pool(ordinal: int) -> Any:
@@ -141,11 +177,7 @@ def _make_pool(ordinal: int) -> Any:
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = ordinal
-    pool = call(driver.cuMemPoolCreate, properties)
-    # By default the pool would hand its free memory back at every wait.
-    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(2**64 - 1))
-    return pool
+    return _primary_context(ordinal).call(driver.cuMemPoolCreate, properties)
 
 
 class _CudaFunction(Function):
@@ -158,20 +190,24 @@ class _CudaFunction(Function):
 
     @cached_property
     def resident_blocks(self) -> int:
-        with self._device.current():
-            each = call(
-                driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._loaded, THREADS, 0
-            )
+        occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        each = self._device.context.call(occupancy, self._loaded, THREADS, 0)
         return int(each) * self._device.multiprocessors
 
-    def starter(self, blocks: int, arguments: int) -> Callable[[], Sequence[Any]]:
+    def starter(
+        self, blocks: int, arguments: int, stream: object = None
+    ) -> Callable[[], Sequence[Any]]:
         config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
-        config.hStream = self._device.stream
+        config.hStream = self._device.queue if stream is None else stream
         if self._overlaps:
             config.attrs, config.numAttrs = [_overlap_attribute()], 1
-        return partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
+        start = partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
+        # The legacy stream alone takes its context from the thread.
+        if self._device.stream == LEGACY_STREAM:
+            return partial(self._device.context.attempt, start)
+        return start
 
     def failure(self, status: Any) -> Exception:
         return failure(f"The launch of {self._symbol}", status)

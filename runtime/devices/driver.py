@@ -29,12 +29,14 @@ class Gpu(NamedTuple):
         return f"sm_{self.capability}"
 
 
-def failure(what: str, status: Any) -> DeviceError:
+def failure(what: str, status: Any) -> Exception:
     if _started_in not in (None, os.getpid()):
         return DeviceError(
             "CUDA cannot be used in a process that was forked after its parent used it. "
             'Start workers with multiprocessing\'s "spawn" method.'
         )
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        return MemoryError(f"{what} ran out of memory")
     return DeviceError(f"{what} failed with {status.name}")
 
 
@@ -43,6 +45,27 @@ def call(function: Any, *arguments: Any) -> Any:
     if status:
         raise failure(function.__name__, status)
     return results[0] if results else None
+
+
+class PrimaryContext:
+    """A GPU's primary context. It is lent to a thread for each call, and then left as it was."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.handle = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal))
+
+    def attempt(self, function: Any, *arguments: Any) -> Any:
+        """Returns the status with the results."""
+        (status,) = driver.cuCtxPushCurrent(self.handle)
+        if status:
+            raise failure("cuCtxPushCurrent", status)
+        try:
+            return function(*arguments)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        return self.attempt(call, function, *arguments)
 
 
 def start() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,24 +13,29 @@ import numpy as np
 
 from ...generated.records import PACKET_BYTES, THREADS
 from ..errors import BuildError, DeviceError
-from .base import Device, Function, Image
+from .base import Device, Event, Function, Image
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
 _GUARD_BYTES = 4 * PACKET_BYTES
 _INTACT_GUARD = np.full(_GUARD_BYTES // 2, _POISON).tobytes()
+_DLPACK_CPU = 1
 _libraries: dict[tuple[str, int], ctypes.PyDLL] = {}
 
 
 class Simulator(Device):
     """Few multiprocessors, poisoned and guarded memory, and limits that a test may lower.
 
-    Set `max_cells` or `capacity`, the bytes of memory, before the context's first operation.
+    Set `max_cells` before the context's first operation. Lowering `capacity`, the bytes of memory,
+    acts like another library that takes some. All work is done by the time that it is queued.
     """
 
     name = architecture = "sim"
     targets = ("sim",)
+    dlpack_device = (_DLPACK_CPU, 0)
+    stream = None
     multiprocessors = 2
+    staging_bytes = 1 << 16
     cache_bytes = 1 << 16
     checks_memory = True
     capacity = 1 << 34
@@ -37,6 +43,8 @@ class Simulator(Device):
     def __init__(self) -> None:
         self._blocks: dict[int, tuple[object, int]] = {}
         self._used = 0
+        self._shared: list[object] = []
+        self._locked: set[int] = set()
         self._damage: str | None = None
 
     def function(self, image: Image, symbol: str) -> Function:
@@ -55,9 +63,19 @@ class Simulator(Device):
                     ) from error
         return _SimulatedFunction(self, symbol, _libraries[key][f"launch_{symbol}"])
 
-    def allocate(self, size: int) -> int | None:
-        if self._used + size > self.capacity:
-            return None
+    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
+        def replay() -> None:
+            for step in steps:
+                step(None)
+
+        return replay
+
+    def available_bytes(self) -> int:
+        return max(self.capacity - self._used, 0)
+
+    def allocate(self, size: int) -> int:
+        if size > self.available_bytes():
+            raise MemoryError("the simulator is full")
         memory = np.full((size + 2 * _GUARD_BYTES + PACKET_BYTES) // 2, _POISON)
         address = -(-memory.ctypes.data // PACKET_BYTES) * PACKET_BYTES + _GUARD_BYTES
         self._blocks[address] = (memory, size)
@@ -69,22 +87,54 @@ class Simulator(Device):
 
     def free(self, address: int) -> None:
         self._check_guards(address, self._blocks[address][1])
+        # A stale address must not find the old values, wherever the host reuses the memory.
+        self.poison(address, self._blocks[address][1])
         self._used -= self._blocks.pop(address)[1]
 
-    def trim(self) -> None:
+    def retain_at_most(self, size: int) -> None:
         """Freed memory is the host's again at once."""
 
+    def trim(self) -> None:
+        """There is nothing to hand back."""
+
+    def holds(self, address: int) -> bool:
+        return True
+
     def allocate_shared(self, size: int) -> int:
-        address = self.allocate(size)
-        if address is None:
-            raise MemoryError("the simulator is full")
-        return address
+        memory = np.full(size // 2, _POISON)
+        self._shared.append(memory)
+        return memory.ctypes.data
+
+    def lock_pages(self, host: int, size: int) -> bool:
+        self._locked.add(host)
+        return True
+
+    def unlock_pages(self, host: int) -> None:
+        self._locked.remove(host)
+
+    def is_page_locked(self, host: int) -> bool:
+        return host in self._locked
 
     def upload(self, address: int, host: int, size: int) -> None:
         ctypes.memmove(address, host, size)
 
     def download(self, host: int, address: int, size: int) -> None:
         ctypes.memmove(host, address, size)
+
+    def fill(self, address: int, size: int, byte: int) -> None:
+        ctypes.memset(address, byte, size)
+
+    def mark(self, timed: bool = False) -> Event:
+        return _Moment()
+
+    def wait_for(self, stream: int | None) -> None:
+        """There are no other streams."""
+
+    def hold_back(self, stream: int) -> None:
+        """There are no other streams."""
+
+    def is_idle(self) -> bool:
+        return True
 
     def synchronize(self) -> None:
         for address, (_, size) in self._blocks.copy().items():
@@ -94,13 +144,27 @@ class Simulator(Device):
             raise DeviceError(damage)
 
     def close(self) -> None:
-        self._blocks.clear()
+        self._shared.clear()
 
     def _check_guards(self, address: int, size: int) -> None:
         for side, guard in (("before", address - _GUARD_BYTES), ("past", address + size)):
             if ctypes.string_at(guard, _GUARD_BYTES) != _INTACT_GUARD:
                 self._damage = f"A kernel wrote {side} a block of {size} bytes."
                 self.poison(guard, _GUARD_BYTES)
+
+
+class _Moment(Event):
+    def __init__(self) -> None:
+        self._time = time.perf_counter()
+
+    def is_reached(self) -> bool:
+        return True
+
+    def wait(self) -> None:
+        """It is past already."""
+
+    def seconds_since(self, earlier: _Moment) -> float:
+        return self._time - earlier._time
 
 
 class _SimulatedFunction(Function):
@@ -113,7 +177,9 @@ class _SimulatedFunction(Function):
     def resident_blocks(self) -> int:
         return 2 * self._device.multiprocessors
 
-    def starter(self, blocks: int, arguments: int) -> Callable[[], Sequence[Any]]:
+    def starter(
+        self, blocks: int, arguments: int, stream: object = None
+    ) -> Callable[[], Sequence[Any]]:
         if not 0 < blocks <= self._device.max_cells:
             return lambda: (f"{blocks} blocks are outside the launch limit".encode(),)
         return lambda: (self._entry(blocks, THREADS, arguments),)

@@ -15,6 +15,7 @@ from ..plan import Plan, Planner
 from ..planning.cellwise import add_cellwise, result_order
 from ..planning.regions import Region, Source
 from ..shapes import Shape, broadcast_shape, integer, stretches_to
+from .host_data import host_array
 from .operands import (
     CheckedInt,
     as_array,
@@ -26,7 +27,6 @@ from .operands import (
     shared_context,
 )
 from .results import Value, check_out, compute, kinds, overwrites
-from .transfer import host_array
 
 _NO_PLANS: dict[Hashable, Plan] = {}
 _MOST_DECIMALS = 308
@@ -51,12 +51,13 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str =
             return plan(*operands)
     elif type(out) is Array:
         plan = plans.get((*key, out._form))
+        written = out._buffer
         for operand in operands:
-            shares = (
-                type(operand) is Array and operand is not out and operand._buffer is out._buffer
-            )
-            if shares and overwrites(out, (operand,), in_place=True):
-                plan = None
+            if type(operand) is Array and operand is not out:
+                read = operand._buffer
+                shares = read is written or read.lender is not None or written.lender is not None
+                if shares and overwrites(out, (operand,), in_place=True):
+                    plan = None
         if plan is not None:
             return plan(*operands, out)
     return _apply_in_full(kernel, operands, out, name or kernel)

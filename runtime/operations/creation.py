@@ -12,10 +12,10 @@ from ..dispatch import operation
 from ..dtypes import FLOAT64, INT64, DTypeLike, element_type
 from ..forms import Form, dense_form
 from ..shapes import ShapeLike, as_shape, ceil_div, integer, stretches_to
+from .host_data import whole_number
 from .operands import as_type, as_value, common_type, real, shared_context
 from .results import copy_into, filled
 from .sequences import sequence
-from .transfer import whole_number
 
 
 def _new_form(name: str, shape: ShapeLike, dtype: DTypeLike | None) -> Form:

@@ -17,10 +17,11 @@ from ..planning.copies import add_copy
 from ..planning.indexed import add_index_add, add_over_indices, add_take
 from ..planning.regions import Region, Uniform
 from ..shapes import as_axis, broadcast_strides, integer, stretches_to
+from .host_data import host_array
 from .operands import arithmetic_type, as_array, as_type, as_value, is_floating, shared_context
 from .results import compute, converted, copied, filled, overwrites
 from .shape import reshape, transpose
-from .transfer import host_array, upload
+from .transfer import upload
 
 _MOST_ROWS = 2**31 - 1
 _NO_MASKS = "To select by a mask, use `where`."

@@ -12,8 +12,9 @@ import numpy as np
 from ..array import Array
 from ..context import Context, current_context
 from ..dtypes import INT64, DTypeLike, ElementType, element_type, held_as, wider
+from .host_data import host_array, whole_number
 from .results import Value, converted
-from .transfer import host_array, upload, whole_number
+from .transfer import upload
 
 
 class CheckedInt(int):

@@ -11,7 +11,7 @@ from ..context import Context
 from ..dtypes import ElementType
 from ..forms import Form, dense_form
 from ..launch import Address
-from ..plan import Planner, cached_plan
+from ..plan import Plan, Planner, cached_plan
 from ..planning.copies import add_copy
 from ..planning.regions import Region, Source, Uniform
 from ..shapes import Shape, memory_order
@@ -64,7 +64,9 @@ def _run(
             for value in values
         ]
         form = result if out is None else out._form
-        address = planner.new_array(form) if out is None else planner.given_array(form)
+        address = (
+            planner.new_array(form) if out is None else planner.given_array(form, written=True)
+        )
         if form.size:
             add_launches(planner, sources, Region.of(address, form))
         return address
@@ -94,17 +96,18 @@ def check_out(
         raise ValueError(
             f"{operation}: out has shape {out.shape}, but the result has shape {shape}"
         )
+    out._form.require_writable(operation)
     if element.floating and not out._form.element.floating:
         raise TypeError(
             f"{operation}: out is {out._form.element}, which cannot hold a {element} result"
         )
 
 
-def _copy(value: Value, result: Form, out: Array | None) -> Array:
+def _copy(key: Hashable, value: Value, result: Form, out: Array | None) -> Array:
     def add_launches(planner: Planner, sources: list[Source], target: Region) -> None:
         add_copy(planner, result.shape, sources[0], target)
 
-    return _run(("copy", result), (value,), result, out, add_launches)
+    return _run(("copy", key), (value,), result, out, add_launches)
 
 
 def copy_into(out: Array, value: Value) -> None:
@@ -113,13 +116,17 @@ def copy_into(out: Array, value: Value) -> None:
         if same_cells(value, out):
             return
         value = copied(value, value._form.element)
-    _copy(value, out._form, out)
+    _copy("into", value, out._form, out)
 
 
-def copied(x: Array, element: ElementType, order: Sequence[int] | None = None) -> Array:
+def copied(x: Array, element: ElementType, order: Shape | range | None = None) -> Array:
     """A new array with its axes in `order`, by default that of `x`."""
-    order = memory_order(x._form.strides) if order is None else order
-    return _copy(x, dense_form(x.context, element, x.shape, order), None)
+    form, key = x._form, (element, order)
+    plan: Plan | None = form.plans.get(("copy", key, form))
+    if plan is not None:
+        return plan(x)
+    order = memory_order(form.strides) if order is None else order
+    return _copy(key, x, dense_form(form.context, element, form.shape, order), None)
 
 
 def converted(x: Array, element: ElementType) -> Array:
@@ -127,4 +134,4 @@ def converted(x: Array, element: ElementType) -> Array:
 
 
 def filled(form: Form, value: Value) -> Array:
-    return _copy(value, form, None)
+    return _copy(form, value, form, None)

@@ -17,7 +17,6 @@ from ..shapes import (
     as_axis,
     dense_strides,
     integers,
-    memory_order,
     merged,
     pick,
 )
@@ -26,11 +25,10 @@ from .results import check_out, copied, copy_into, overwrites
 from .transfer import upload
 
 
-def _axis_order(operation: str, x: Array, order: str) -> Sequence[int]:
-    orders = {"C": range(x.ndim), "F": range(x.ndim)[::-1], "K": memory_order(x._form.strides)}
-    if order not in orders:
+def _axis_order(operation: str, x: Array, order: str) -> range | None:
+    if order not in ("C", "F", "K"):
         raise ValueError(f'{operation}: order must be "C", "F" or "K", not {order!r}')
-    return orders[order]
+    return None if order == "K" else range(x.ndim)[:: 1 if order == "C" else -1]
 
 
 @operation
@@ -48,7 +46,8 @@ def copy(x: ArrayLike, order: str = "K", out: Array | None = None) -> Array:
 def ascontiguousarray(x: ArrayLike) -> Array:
     """The array in C order, copied only if it is not already."""
     x = as_array("ascontiguousarray", "x", x)
-    return x if x._form.is_contiguous else copy(x, "C")
+    form = x._form
+    return x if form.is_contiguous else copied(x, form.element, range(len(form.shape)))
 
 
 @operation

@@ -11,6 +11,7 @@ from ..array import Array, ArrayLike
 from ..dispatch import operation
 from ..faults import out_of_range
 from ..shapes import stretches_to
+from .host_data import host_array
 from .indexed import take
 from .operands import as_type, as_value, shared_context
 from .results import copied, copy_into
@@ -104,9 +105,9 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     if gather is not None:
         raise IndexError("setitem: cells cannot be set through an array of indices; see index_add")
     form = view._form
-    whole = type(value) is np.ndarray and (value.shape, value.dtype) == (view.shape, view.dtype)
-    if isinstance(value, np.ndarray) and whole and form.is_contiguous and value.flags.c_contiguous:
-        write(view, value)
+    form.require_writable(name)
+    if isinstance(value, np.ndarray) and value.shape == view.shape:
+        write(name, "value", view, host_array(name, "value", value))
         return
     source = as_value(name, "value", value, shared_context(name, (x, value)), form.element)
     if not isinstance(source, Array):

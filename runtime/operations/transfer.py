@@ -1,19 +1,29 @@
-"""Moving data between the host and a device."""
+"""Moving data between the host and a device. Types and layouts change on the device, in chunks."""
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ..array import Array, HostArray, allocate
+from ..array import Array, HostArray
 from ..context import Context, current_context
 from ..dispatch import operation
-from ..dtypes import FLOAT32, FLOAT64, INT64, DTypeLike, ElementType, element_type, held_as
+from ..dtypes import DTypeLike, ElementType, element_type
 from ..forms import dense_form
-from ..shapes import memory_order, pick
-from .results import converted, copied
+from ..memory.recording import refuse_in_capture
+from ..memory.transfers import Bytes
+from ..planning.regions import cut
+from ..shapes import Shape, dense_strides, memory_order, pick
+from .host_data import carrier, check_range, host_array, natural_type
+from .imports import imported, is_on_gpu
+from .results import converted, copy_into
+
+_MOST_CHUNK_BYTES = 128 << 20
+# A chunk takes at most this share of the limit, so that it evicts little.
+_CHUNK_SHARE = 16
 
 
 @operation
@@ -21,7 +31,7 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Array:
     """Uploads what NumPy can make an array of, into the current context.
 
     Floating input gets the context's precision if it has one, and otherwise keeps its type. An
-    `Array` is returned as it is, unless `dtype` asks for another type.
+    `Array` is returned as it is, and another library's GPU array shared, unless the type changes.
     """
     element = None if dtype is None else element_type("asarray", dtype)
     if isinstance(data, Array):
@@ -34,88 +44,128 @@ def to_numpy(x: Array) -> HostArray:
     """Waits for the values and returns them in a new NumPy array."""
     if not isinstance(x, Array):
         raise TypeError(f"to_numpy: x must be an Array, not {type(x).__name__}")
+    refuse_in_capture("Reading an array's values")
     form, context = x._form, x.context
-    order = memory_order(form.strides)
-    shape = pick(form.shape, order)
-    if not x._view(shape, pick(form.strides, order))._form.is_contiguous:
-        x = copied(x, form.element, order)
-    host = np.empty(shape, form.element.numpy)
+    if form.is_contiguous:
+        host = ordered_host = np.empty(form.shape, form.element.numpy)
+    else:
+        order = memory_order(form.strides)
+        x = _ordered(x, order)
+        ordered_host = np.empty(x.shape, form.element.numpy)
+        host = ordered_host.transpose(np.argsort(order).tolist())
     with context.lock:
-        context.require_open()
-        if host.size:
-            context.device.download(host.ctypes.data, x._buffer.address + x._offset, host.nbytes)
+        _read(x, ordered_host)
         context.synchronize()
-    return host if order == tuple(sorted(order)) else host.transpose(np.argsort(order).tolist())
+    return host
 
 
 def upload(
     operation: str, name: str, data: Any, context: Context, element: ElementType | None = None
 ) -> Array:
+    if is_on_gpu(data):
+        shared = imported(operation, data, context)
+        own = shared._form.element
+        return converted(shared, element or (own.floating and context.precision) or own)
     host = host_array(operation, name, data)
-    own = held_as(host.dtype)
-    if own is None:
-        own, natural = _stand_in(operation, name, host, context, element)
-    else:
-        natural = (context.precision or own) if own.floating else own
-    element = element or natural
-    _check_range(operation, name, host, element)
-
+    element = element or natural_type(operation, name, host, context)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
-    host = np.asarray(host, own.numpy, order="F" if fortran else "C")
-    order = range(host.ndim)[:: -1 if fortran else 1]
-    result = allocate(dense_form(context, own, host.shape, order))
-    write(result, host)
-    return converted(result, element)
-
-
-def write(target: Array, host: HostArray) -> None:
-    """Uploads into an array that has the host array's type and layout, with no gaps."""
-    with target.context.lock:
-        target.context.require_open()
-        if host.size:
-            address = target._buffer.address + target._offset
-            target.context.device.upload(address, host.ctypes.data, host.nbytes)
-
-
-def host_array(operation: str, name: str, data: Any) -> HostArray:
-    # A mask can exist only once its module is loaded, and that import is slow.
-    if "numpy.ma" in sys.modules and np.ma.is_masked(data):
-        raise TypeError(f"{operation}: {name} has masked cells; fill them first, as with .filled()")
-    if hasattr(data, "toarray"):
-        raise TypeError(f"{operation}: {name} is sparse; make it dense first, as with .toarray()")
-    try:
-        return np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"{operation}: {name} is not an array: {error}") from None
-
-
-def _stand_in(
-    operation: str, name: str, host: HostArray, context: Context, wanted: ElementType | None
-) -> tuple[ElementType, ElementType]:
-    """For a dtype that no array has: the type that carries it over, and the one it gets."""
-    kind, size = host.dtype.kind, host.dtype.itemsize
-    if kind == "u" and size >= 4:
-        return FLOAT64 if wanted and wanted.floating else INT64, INT64
-    if kind in "biu":
-        return FLOAT32, context.default_float
-    if kind == "f":
-        return FLOAT64, context.default_float
-    raise TypeError(
-        f"{operation}: {name} has dtype {host.dtype}, but only real numbers are supported"
+    order = range(host.ndim)[::-1] if fortran else None
+    own, form = (
+        carrier(operation, name, host, element),
+        dense_form(context, element, host.shape, order),
     )
+    check_range(operation, name, host, element)
+    with context.memory.using(()) as new_buffer:
+        result = Array(form, new_buffer(form.nbytes))
+        _write(result, host, own)
+    return result
 
 
-def _check_range(operation: str, name: str, host: HostArray, element: ElementType) -> None:
-    if host.size and not element.floating and not np.can_cast(host.dtype, element.numpy):
-        for value in (host.min(), host.max()):
-            whole_number(operation, name, value.item(), element)
+def write(operation: str, name: str, target: Array, host: HostArray) -> None:
+    """Uploads into an array of the same shape, in stream order."""
+    element = target._form.element
+    own = carrier(operation, name, host, element)
+    check_range(operation, name, host, element)
+    with target.context.memory.using((), [target._buffer]):
+        _write(target, host, own)
 
 
-def whole_number(operation: str, name: str, value: float, element: ElementType) -> int:
-    """The number without its fraction, if an integer type can hold that."""
-    bound = 1 << 8 * element.size - 1
-    if not -bound <= value < bound:
-        raise OverflowError(
-            f"{operation}: {name} has the value {value}, which {element} cannot hold"
-        )
-    return int(value)
+def _write(target: Array, host: HostArray, own: ElementType) -> None:
+    """The target is pinned, and the data travels as `own`."""
+    context = target.context
+    if not host.size:
+        return
+    if not host.flags.c_contiguous:
+        order = memory_order(host.strides)
+        target, host = _ordered(target, order), host.transpose(order)
+    if context.memory.recording is not None:
+        # The graph gets a constant of its own, so that each replay starts from these values.
+        constant = context.memory.from_host(_bytes(np.array(host, own.numpy, order="C")))
+        copy_into(target, Array(dense_form(context, own, host.shape), constant))
+    elif own is target._form.element and target._form.is_contiguous:
+        _send(target, host)
+    else:
+        with _staging(target, own) as staging:
+            for part, chunk, cells in _chunks(target, staging):
+                _send(chunk, host[cells])
+                copy_into(part, chunk)
+
+
+def _send(target: Array, host: HostArray) -> None:
+    content = _bytes(np.asarray(host, target.dtype, order="C"))
+    with target.context.running("upload"):
+        target.context.memory.store.transfers.upload(_address(target), content)
+
+
+def _read(x: Array, host: HostArray) -> None:
+    buffer, context = x._buffer, x.context
+    if not buffer.address and buffer.host is not None:
+        if host.size:
+            host[...] = np.ndarray(x.shape, x.dtype, buffer.host.content, x._offset, x.strides)
+        return
+    with context.memory.using([buffer]):
+        if x._form.is_contiguous:
+            _receive(host, x)
+        else:
+            with _staging(x, x._form.element) as staging:
+                for part, chunk, cells in _chunks(x, staging):
+                    copy_into(chunk, part)
+                    _receive(host[cells], chunk)
+
+
+def _receive(host: HostArray, x: Array) -> None:
+    with x.context.running("download"):
+        x.context.memory.store.transfers.download(_bytes(host), _address(x))
+
+
+@contextmanager
+def _staging(x: Array, element: ElementType) -> Iterator[Array]:
+    """A pinned array through which x passes in chunks."""
+    memory = x.context.memory
+    limit = memory.store.limit
+    room = min(_MOST_CHUNK_BYTES, limit // _CHUNK_SHARE, (limit - x._buffer.cost) // 2)
+    form = dense_form(x.context, element, (max(min(room // element.size, x.size), 1),))
+    with memory.using(()) as new_buffer:
+        yield Array(form, new_buffer(form.nbytes))
+
+
+def _chunks(x: Array, staging: Array) -> Iterator[tuple[Array, Array, Any]]:
+    """Parts of x in C order, each with a view of `staging` in its shape and its NumPy subscript."""
+    strides = x._form.strides
+    for start, shape in cut(x.shape, staging.size):
+        part = x._view(shape, strides, sum(map(int.__mul__, start, strides)))
+        cells = (slice(first, first + size) for first, size in zip(start, shape, strict=True))
+        yield part, staging._view(shape, dense_strides(shape)), (*cells, ...)
+
+
+def _ordered(x: Array, order: Shape) -> Array:
+    return x._view(pick(x.shape, order), pick(x._form.strides, order))
+
+
+def _address(x: Array) -> int:
+    assert x._buffer.pins
+    return x._buffer.address + x._offset
+
+
+def _bytes(host: HostArray) -> Bytes:
+    return host.reshape(-1).view(np.uint8)

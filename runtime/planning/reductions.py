@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...generated.records import ACCESS_PACKETS, WARP, Chain, Finish, ShortLines
-from ..context import TICKETS
 from ..launch import Address, Fixed, Operand
 from ..loader import Signature
 from ..plan import Planner
@@ -124,13 +123,11 @@ def _add_sweeps(
     while level > 1:
         level = ceil_div(level, children)
         nodes += level
-    if sheets * (nodes - bands) > TICKETS:
-        raise ValueError(f"{signature.symbol}: these lines need more than {TICKETS} partial sums")
     partials: Address | Fixed = Fixed(0)
-    tickets = Fixed(0)
+    tickets: Address | Fixed = Fixed(0)
     if bands > 1:
         partials = planner.scratch_bytes(sheets * nodes * width * signature.state_bytes)
-        tickets = Fixed(planner.context.tickets.address)
+        tickets = planner.tickets(sheets * (nodes - bands))
 
     first_row = first_band = 0
     for piece, lines in zip(sheaf.pieces, sheaf.lines, strict=True):

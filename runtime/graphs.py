@@ -1,0 +1,91 @@
+"""A step of many operations, recorded once and then queued as one."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from .context import Context, current_context
+from .errors import DeviceError
+from .memory.buffers import Buffer, Pin
+from .memory.manager import Memory
+from .memory.recording import Recording, refuse_in_capture
+
+_Result = TypeVar("_Result")
+# NaN in every precision.
+_UNSET_BYTE = 0xFF
+
+
+class Graph(Generic[_Result]):
+    """What `capture` returns. It pins every array that it touches until it is closed or collected.
+
+    `result` is what the function returned. Each replay writes the arrays in it anew.
+    """
+
+    def __init__(self, context: Context, recording: Recording, result: _Result) -> None:
+        self.context, self.result = context, result
+        self._steps, self._buffers = recording.steps, list(recording.buffers)
+        self._launch: Callable[[], None] | None = context.memory.despite_shortage(
+            lambda: context.device.graph(recording.steps)
+        )
+        _blank(context, recording)
+        self._unpin = weakref.finalize(self, _unpin, context.memory, self._buffers)
+        self._unpin.atexit = False
+
+    def replay(self) -> _Result:
+        """Queues the step once, and returns `result`."""
+        context, memory = self.context, self.context.memory
+        with context.lock:
+            if self._launch is None:
+                raise DeviceError("This graph is closed.")
+            if not memory.careful:
+                self._launch()
+                return self.result
+            with memory.using(()):
+                if memory.recording is not None:
+                    memory.add_to_recording(self._buffers)
+                    memory.recording.steps += self._steps
+                else:
+                    with context.running("replay"):
+                        self._launch()
+            return self.result
+
+    def close(self) -> None:
+        """Frees the graph's temporaries and unpins its arrays. `result` stays usable."""
+        with self.context.lock:
+            self._launch = None
+            self._unpin()
+
+
+def capture(function: Callable[[], _Result]) -> Graph[_Result]:
+    """Calls the function once to record its operations in the current context, running none.
+
+    Python numbers and host arrays are fixed at capture. Give new input with `x[...] = batch`.
+    """
+    refuse_in_capture("Another capture")
+    if not callable(function):
+        raise TypeError(f"capture: function must be callable, not {type(function).__name__}")
+    context = current_context()
+    with context.lock:
+        recording = Recording()
+        try:
+            with context.memory.record(recording):
+                result = function()
+            return Graph(context, recording, result)
+        except BaseException:
+            _blank(context, recording)
+            _unpin(context.memory, recording.buffers)
+            raise
+
+
+def _blank(context: Context, recording: Recording) -> None:
+    """Until a replay writes them, the step's arrays must not show what their memory held before."""
+    for buffer in recording.temporaries:
+        if not buffer.abandoned:
+            context.device.fill(buffer.address, buffer.size, _UNSET_BYTE)
+
+
+def _unpin(memory: Memory, buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        memory.hand_in(buffer, Pin.GRAPH)

@@ -1,0 +1,279 @@
+"""Pins buffers for those who use them, and takes them back afterwards."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from ..devices.base import Device, Event
+from ..errors import CaptureError, DeviceError
+from .buffers import Buffer, Pin
+from .recording import RECORDINGS, Recording, current_recording
+from .settings import Settings
+from .store import Store
+from .transfers import Bytes
+
+_Result = TypeVar("_Result")
+_managers = weakref.WeakSet["Memory"]()
+_managers_lock = threading.Lock()
+
+
+class Memory:
+    """The memory of one context.
+
+    While `careful` is false, every live buffer is on the device and has no host copy. An operation
+    that holds the lock may then take cached blocks and use addresses with no further ado. Otherwise
+    it must go through `using`.
+    """
+
+    def __init__(self, device: Device, settings: Settings, always_careful: bool) -> None:
+        self.lock = threading.RLock()
+        self.store = Store(device, settings, self.hand_in, self._reclaim)
+        self.recording: Recording | None = None
+        self.closed = False
+        self.careful = True
+        # The clock counts operations.
+        self.clock = self.cache_hits = 0
+        self._device, self._eager_free = device, settings.eager_free
+        self._always_careful = always_careful
+        self._pid, self._depth, self._last_evicting = os.getpid(), 0, 0
+        # (buffer, the pin that ended or None for the arrays, whether other streams used it)
+        self._handed_in: deque[tuple[Buffer, Pin | None, bool]] = deque()
+        # Imported buffers that queued work may still use.
+        self._loans: deque[tuple[Event, Buffer]] = deque()
+        with _managers_lock:
+            _managers.add(self)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise DeviceError(f"This array's context on {self._device.name} is closed.")
+
+    def cached(self, size: int) -> Callable[[], Buffer]:
+        """The quick way to get buffers of one size. It raises IndexError if none is cached."""
+        take = self.store.shelf(size).pop
+        return (lambda: self._poisoned(take())) if self._device.checks_memory else take
+
+    def __enter__(self) -> None:
+        """Locks the memory, with what was handed in settled before and after."""
+        self.lock.acquire()
+        self._depth += 1
+        if self.careful:
+            try:
+                self._settle()
+            except BaseException:
+                self.__exit__()
+                raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self.careful or self.store.host_copies.count or self.store.ranking:
+                self._settle()
+                self._review()
+        finally:
+            self._depth -= 1
+            self.lock.release()
+
+    @contextmanager
+    def using(
+        self, read: Sequence[Buffer], written: Sequence[Buffer] = ()
+    ) -> Iterator[Callable[[int], Buffer]]:
+        """Has the buffers on the device for a while. Yields a way to get new ones that are."""
+        held: list[Buffer] = []
+
+        def hold(buffer: Buffer) -> Buffer:
+            self._pin(buffer, Pin.IN_USE)
+            held.append(buffer)
+            return buffer
+
+        with self:
+            self.require_open()
+            if RECORDINGS and current_recording() not in (None, self.recording):
+                raise CaptureError(
+                    "The captured function uses another context than the one that is captured. "
+                    "Call `capture` inside `with x.context:`."
+                )
+            try:
+                # All are pinned first, so that none is evicted to make room for another.
+                for buffer in [hold(buffer) for buffer in (*read, *written)]:
+                    if not buffer.address and buffer.host is not None:
+                        self.store.restore(buffer)
+                for buffer in written:
+                    self.store.discard_host_copy(buffer)
+                yield lambda size: hold(self._allocate(size))
+            finally:
+                self.clock += 1
+                for buffer in held:
+                    buffer.used = self.clock
+                    self._unpin(buffer, Pin.IN_USE)
+                    if buffer.abandoned and not buffer.pins:
+                        self._retire(buffer)
+
+    def tidy(self) -> None:
+        if self.careful:
+            with self:
+                pass
+
+    def despite_shortage(self, action: Callable[[], _Result]) -> _Result:
+        """For what takes memory from the driver itself, such as loading a module."""
+        with self:
+            return self.store.despite_shortage(action)
+
+    def from_host(self, content: Bytes) -> Buffer:
+        """A buffer that takes over the content, and uploads it when it is first used."""
+        with self:
+            return self.store.create_evicted(content)
+
+    def borrow(self, address: int, lender: object) -> Buffer:
+        """A buffer over another library's memory, which is neither counted nor evicted."""
+        return Buffer(0, address, self.hand_in, lender)
+
+    def pin(self, buffer: Buffer, pin: Pin) -> None:
+        """Keeps a buffer that is in use where it is, until the pin is handed in."""
+        # From now on it can be written unseen.
+        self.store.discard_host_copy(buffer)
+        buffer.release = self.hand_in
+        self._pin(buffer, pin)
+
+    def hand_in(self, buffer: Buffer, pin: Pin | None = None, other_streams: bool = False) -> None:
+        """Ends a pin, or with None the buffer's use by arrays.
+
+        The garbage collector calls this on any thread at any moment, so it never waits.
+        """
+        self._handed_in.append((buffer, pin, other_streams))
+        self.careful = True
+        if not sys.is_finalizing() and os.getpid() == self._pid and self.lock.acquire(False):
+            try:
+                if not self._depth:
+                    self.tidy()
+            finally:
+                self.lock.release()
+
+    @contextmanager
+    def record(self, recording: Recording) -> Iterator[None]:
+        """Makes plans add their launches to a recording. The caller hands in its buffers' pins."""
+        with self.lock:
+            self.require_open()
+            self.recording = RECORDINGS[threading.get_ident()] = recording
+            try:
+                # Other contexts must notice too, to refuse work that would escape the capture.
+                with _managers_lock:
+                    managers = list(_managers)
+                for manager in managers:
+                    manager.careful = True
+                yield
+            finally:
+                self.recording = None
+                del RECORDINGS[threading.get_ident()]
+
+    def add_to_recording(self, buffers: Iterable[Buffer]) -> None:
+        assert self.recording is not None
+        for buffer in set(buffers) - self.recording.buffers:
+            self.recording.buffers.add(buffer)
+            self.pin(buffer, Pin.GRAPH)
+
+    def close(self) -> None:
+        """Frees all but what other libraries still use, which is freed when they are done."""
+        with self:
+            self.closed = self.careful = True
+            self.store.release_cached()
+            for buffer in list(self.store.buffers):
+                if Pin.DLPACK not in buffer.pins and Pin.INTERFACE not in buffer.pins:
+                    self.store.destroy(buffer)
+            self._device.close()
+            self._loans.clear()
+
+    def _allocate(self, size: int) -> Buffer:
+        recording = self.recording
+        if recording is not None and recording.spare[size]:
+            buffer = recording.spare[size].pop()
+            buffer.abandoned = False
+            return buffer
+        buffer = self._from_cache(size) or self.store.create(size)
+        if self._eager_free:
+            buffer.release = self.hand_in
+        if recording is not None:
+            recording.temporaries.add(buffer)
+            self.add_to_recording([buffer])
+        return buffer
+
+    def _from_cache(self, size: int) -> Buffer | None:
+        shelf = self.store.shelf(size)
+        while shelf:
+            buffer = shelf.pop()
+            if buffer.host is None:
+                self.cache_hits += 1
+                return self._poisoned(buffer)
+            # Its array was collected while it was being evicted.
+            self.store.destroy(buffer)
+        return None
+
+    def _poisoned(self, buffer: Buffer) -> Buffer:
+        if self._device.checks_memory:
+            self._device.poison(buffer.address, buffer.size)
+        return buffer
+
+    def _pin(self, buffer: Buffer, pin: Pin) -> None:
+        buffer.pins.append(pin)
+        if self.store.ranking is not None:
+            self.store.ranking.remove(buffer)
+
+    def _unpin(self, buffer: Buffer, pin: Pin) -> None:
+        buffer.pins.remove(pin)
+        movable = buffer.address and not buffer.pins and buffer.lender is None
+        if movable and self.store.ranking is not None:
+            self.store.ranking.add(buffer)
+
+    def _reclaim(self) -> None:
+        gc.collect()
+        self._settle()
+
+    def _settle(self) -> None:
+        while self._loans and self._loans[0][0].is_reached():
+            self._loans.popleft()
+        while self._handed_in:
+            buffer, pin, other_streams = self._handed_in.popleft()
+            if pin is None:
+                buffer.abandoned = True
+                pin = Pin.INTERFACE if Pin.INTERFACE in buffer.pins else None
+            # Another library may have let go of the buffer with its work still queued.
+            if (other_streams or pin is Pin.INTERFACE) and not self.closed:
+                self._device.wait_for(None)
+            if pin is not None:
+                self._unpin(buffer, pin)
+            if buffer.abandoned:
+                self._retire(buffer)
+
+    def _retire(self, buffer: Buffer) -> None:
+        if buffer.pins:
+            if self.recording is not None and buffer in self.recording.temporaries:
+                self.recording.spare[buffer.size].append(buffer)
+        elif buffer.lender is not None:
+            if not self._device.is_idle():
+                self._loans.append((self._device.mark(), buffer))
+        elif self.closed or self._eager_free or not buffer.address:
+            self.store.destroy(buffer)
+        else:
+            self.store.discard_host_copy(buffer)
+            buffer.abandoned, buffer.release = False, self.store.shelf(buffer.size).append
+            buffer.release(buffer)
+
+    def _review(self) -> None:
+        store = self.store
+        if store.host_copies.count:
+            self._last_evicting = self.clock
+        elif store.ranking is not None and self.clock - self._last_evicting > len(store.buffers):
+            # By now, keeping it sorted has cost as much as sorting it anew.
+            store.ranking.dissolve()
+            store.ranking = None
+        # Cleared first, so that what another thread hands in meanwhile is not overlooked.
+        self.careful = False
+        reasons = (store.host_copies.count, store.ranking, self._handed_in, self._loans, RECORDINGS)
+        if any(reasons) or self.closed or self._always_careful:
+            self.careful = True

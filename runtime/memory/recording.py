@@ -1,0 +1,36 @@
+"""What a capture collects, and which threads are capturing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from threading import get_ident
+
+from ..errors import CaptureError
+from .buffers import Buffer
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.steps: list[Callable[[object], None]] = []
+        # All that the steps touch, each with one pin of the graph's; and those made for them.
+        self.buffers: set[Buffer] = set()
+        self.temporaries: set[Buffer] = set()
+        # Temporaries that no array uses any more, by size. Later steps may.
+        self.spare: defaultdict[int, list[Buffer]] = defaultdict(list)
+
+
+# By thread.
+RECORDINGS: dict[int, Recording] = {}
+
+
+def current_recording() -> Recording | None:
+    return RECORDINGS.get(get_ident())
+
+
+def refuse_in_capture(what: str) -> None:
+    if RECORDINGS and current_recording():
+        raise CaptureError(
+            f"{what} cannot be captured, since a graph runs later and on the device alone. "
+            "Do it before the capture or after a replay."
+        )

@@ -1,0 +1,210 @@
+"""A context's blocks: on the device within a limit, in the cache, or evicted to the host."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..devices.base import Device
+from ..stats import table
+from .buffers import Buffer, cost_of
+from .host_copies import HostCopies
+from .policies import Ranking
+from .settings import Settings
+from .transfers import Bytes, Transfers
+
+CACHED, EVICTED = "cached", "evicted to the host"
+_Result = TypeVar("_Result")
+_LEAST_CEILING = 64 << 20
+_log = logging.getLogger("precast")
+
+
+class Shelf(list[Buffer]):
+    """The cached blocks of one size. Putting one back is an atomic `append`, with no lock."""
+
+
+class Store:
+    """Callers hold the context's lock.
+
+    `hand_in` becomes the `release` of a buffer that cannot go straight back on its shelf. `reclaim`
+    is called before a shortage becomes an error.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        settings: Settings,
+        hand_in: Callable[[Buffer], None],
+        reclaim: Callable[[], None],
+    ) -> None:
+        self.limit, self.transfers = settings.limit_on(device), Transfers(device)
+        self.host_copies = HostCopies(device, settings.limit_on_host())
+        self.buffers: set[Buffer] = set()
+        self.reserved_bytes = self.peak_bytes = 0
+        self.allocations = self.evictions = self.restores = 0
+        # Made at the first shortage, since jobs that fit should not pay for keeping it sorted.
+        self.ranking: Ranking | None = None
+        self._device, self._policy = device, settings.eviction
+        self._hand_in, self._reclaim = hand_in, reclaim
+        self._shelves = weakref.WeakValueDictionary[int, Shelf]()
+        self._ceiling = _LEAST_CEILING
+        device.retain_at_most(self.limit)
+
+    def shelf(self, size: int) -> Shelf:
+        shelf = self._shelves.get(size)
+        return self._shelves.setdefault(size, Shelf()) if shelf is None else shelf
+
+    def create(self, size: int) -> Buffer:
+        buffer = Buffer(size, self._obtain(size), self.shelf(size).append)
+        self.buffers.add(buffer)
+        self.allocations += 1
+        return buffer
+
+    def create_evicted(self, content: Bytes) -> Buffer:
+        buffer = Buffer(content.size, 0, self._hand_in)
+        buffer.host = self.host_copies.keep(content)
+        self.buffers.add(buffer)
+        return buffer
+
+    def destroy(self, buffer: Buffer) -> None:
+        self.buffers.discard(buffer)
+        self.discard_host_copy(buffer)
+        if buffer.address:
+            self._free(buffer)
+
+    def release_cached(self) -> bool:
+        """Whether there was a cached block."""
+        shelves = [shelf for shelf in self._shelves.values() if shelf]
+        for shelf in shelves:
+            while shelf:
+                self.destroy(shelf.pop())
+        return bool(shelves)
+
+    def discard_host_copy(self, buffer: Buffer) -> None:
+        if buffer.host is not None:
+            copy, buffer.host = buffer.host, None
+            self.host_copies.discard(copy)
+
+    def restore(self, buffer: Buffer) -> None:
+        """Brings a pinned buffer back. Its host copy stays, until someone writes to the buffer."""
+        assert buffer.host is not None
+        buffer.address = self._obtain(buffer.size)
+        try:
+            self.host_copies.prepare_restore(buffer.host)
+            self.transfers.upload(buffer.address, buffer.host.content)
+        except BaseException:
+            self._free(buffer)
+            raise
+        self.restores += 1
+
+    def require_possible(self, size: int) -> None:
+        if cost_of(size) > self.limit:
+            raise self._shortage(size, self._past_limit)
+
+    def despite_shortage(self, action: Callable[[], _Result], size: int = 1) -> _Result:
+        """Runs what takes about `size` bytes from the device, making room while it fails."""
+        attempt = 0
+        while True:
+            try:
+                return action()
+            except MemoryError:
+                pass
+            if not self.release_cached() and attempt:
+                # What the driver holds is not all ours to count, so each round asks for more.
+                more = min(cost_of(size) << attempt - 1, self._evictable().bytes)
+                needed = max(size - self._device.available_bytes(), more, 1)
+                self._make_room(needed, size, "the device is full")
+            self._device.trim()
+            attempt += 1
+
+    def holders(self) -> dict[str, list[int]]:
+        """The costs of the blocks, by what holds them."""
+        cached = {buffer for shelf in self._shelves.values() for buffer in list(shelf)}
+        holders = defaultdict(list)
+        for buffer in self.buffers:
+            held = buffer.pins[0].value if buffer.pins else CACHED if buffer in cached else "arrays"
+            holders[held if buffer.address else EVICTED].append(buffer.cost)
+        return holders
+
+    @property
+    def _past_limit(self) -> str:
+        return f"the context's memory_limit is {self.limit:,} bytes"
+
+    def _obtain(self, size: int) -> int:
+        self.require_possible(size)
+        cost = cost_of(size)
+        if self.reserved_bytes + cost > min(self._ceiling, self.limit):
+            # Blocks of sizes that have gone out of use return to the pool, which can recut them.
+            self.release_cached()
+            self._ceiling = max(_LEAST_CEILING, 2 * (self.reserved_bytes + cost))
+        if self.reserved_bytes + cost > self.limit:
+            self._make_room(self.reserved_bytes + cost - self.limit, size, self._past_limit)
+        address = self.despite_shortage(lambda: self._device.allocate(max(size, 2)), size)
+        self.reserved_bytes += cost
+        self.peak_bytes = max(self.peak_bytes, self.reserved_bytes)
+        _log.debug("%s: allocated %d bytes at %#x", self._device.name, size, address)
+        return address
+
+    def _free(self, buffer: Buffer) -> None:
+        if self.ranking is not None:
+            self.ranking.remove(buffer)
+        address, buffer.address = buffer.address, 0
+        self.reserved_bytes -= buffer.cost
+        self._device.free(address)
+        _log.debug("%s: freed %d bytes at %#x", self._device.name, buffer.size, address)
+
+    def _evictable(self) -> Ranking:
+        if self.ranking is None:
+            movable = (buffer for buffer in self.buffers if buffer.address and not buffer.pins)
+            self.ranking = Ranking(self._policy, movable)
+        return self.ranking
+
+    def _make_room(self, needed: int, request: int, cause: str) -> None:
+        """Frees `needed` bytes. If it cannot, it raises before evicting anything."""
+        goal = self.reserved_bytes - needed
+        if self._evictable().bytes < needed:
+            self._reclaim()
+            self.release_cached()
+            if self.reserved_bytes - self._evictable().bytes > goal:
+                raise self._shortage(request, cause)
+        while self.reserved_bytes > goal:
+            self._evict(self._evictable().choose(self.reserved_bytes - goal), request)
+
+    def _evict(self, buffer: Buffer, request: int) -> None:
+        unchanged = buffer.host is not None
+        if not unchanged:
+            self._require_host_room(buffer.size, request)
+            content = self.host_copies.new_content(buffer.size)
+            self.transfers.download(content, buffer.address)
+            self._device.mark().wait()
+            buffer.host = self.host_copies.keep(content)
+        _log.debug(
+            "%s: evicted %d bytes at %#x%s",
+            *(self._device.name, buffer.size, buffer.address, ", unchanged" * unchanged),
+        )
+        buffer.release = self._hand_in
+        self.evictions += 1
+        self._free(buffer)
+
+    def _require_host_room(self, size: int, request: int) -> None:
+        copies = self.host_copies
+        if copies.bytes + size > copies.limit:
+            for buffer in self.buffers:
+                if buffer.address:
+                    self.discard_host_copy(buffer)
+        if copies.bytes + size > copies.limit:
+            raise self._shortage(request, f"the context's host_limit is {copies.limit:,} bytes")
+
+    def _shortage(self, request: int, cause: str) -> MemoryError:
+        rows = [
+            (holder, f"{len(costs):,}", f"{sum(costs):,}", f"{max(costs):,}")
+            for holder, costs in sorted(self.holders().items(), key=lambda row: -sum(row[1]))
+        ]
+        rows.append(("free on the device", "", f"{self._device.available_bytes():,}", ""))
+        return MemoryError(
+            f"{self._device.name} has no room for {request:,} bytes: {cause}.\n"
+            + table([("Held by", "Blocks", "Bytes", "Largest"), *rows])
+        )
