@@ -25,7 +25,7 @@ def _step(x: Any) -> Any:
 def graph_rows(libraries: Sequence[Library]) -> Iterator[Result]:
     host = np.random.default_rng(0).uniform(-0.5, 0.5, _SHAPE).astype(np.float32)
     work = f"replay of {4 * _ROUNDS} operations, {_SHAPE[0]} x {_SHAPE[1]}"
-    result, expected = Result("graphs", work, "f", {}), _step(host)
+    result, expected = Result("graphs", work, "f", {}, listed=False), _step(host)
     for library in libraries:
         x = library.upload(host, "f")
         replay, output = library.capture(partial(library.prepare(_step), x))

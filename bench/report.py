@@ -12,7 +12,7 @@ _LEAST_SPEEDUP = 0.95
 
 def markdown(results: Sequence[Result], setting: Mapping[str, str]) -> str:
     lines = [f"- {name}: {value}" for name, value in setting.items()]
-    for title, listed in (("Listed rows", True), ("Seeded shapes", False)):
+    for title, listed in (("Listed rows", True), ("Other shapes", False)):
         if chosen := [result for result in results if result.listed == listed]:
             lines += ["", f"### {title}", "", *_summary(chosen), *_table(chosen)]
     return "\n".join(lines) + "\n"

@@ -95,7 +95,7 @@ KERNEL(64) var_tile_h(
 }
 
 // var of lines of a few cells, several to a thread.
-KERNEL(64) var_short_h(
+KERNEL(48) var_short_h(
     CONSTANT Cells cells,
     CONSTANT ShortLines lines,
     CONSTANT Finish finish,
@@ -108,5 +108,5 @@ KERNEL(64) var_short_h(
     const auto x_cells = load(x, walk);
     return [=](int i) -> float { return x_cells[i]; };
   };
-  reduce_short<State, 4, 4>(cells, lines, finish, terms, out);
+  reduce_short<State, 4, 2>(cells, lines, finish, terms, out);
 }

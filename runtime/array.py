@@ -249,9 +249,7 @@ class Array:
 
 def allocate(form: Form) -> Array:
     """A new array of a form that has no gaps."""
-    memory = form.context.memory
-    with memory.using(()) as new_buffer:
-        return Array(form, new_buffer(form.nbytes))
+    return Array(form, form.context.memory.allocate(form.nbytes))
 
 
 def may_overlap(first: Array, second: Array) -> bool:

@@ -119,14 +119,11 @@ class Context:
 
     def release_cache(self) -> None:
         """Gives memory that no array uses back to the device, for other libraries."""
-        with self.memory:
-            self.require_open()
-            self.memory.store.release_cached()
-            self.device.trim()
+        self.memory.release_cache()
 
     def stats(self) -> Stats:
         """Memory and transfers so far, and under `profile=True` operations, for which it waits."""
-        with self.memory:
+        with self.memory.working():
             store = self.memory.store
             held = {holder: sum(costs) for holder, costs in store.holders().items()}
             return Stats(
@@ -200,6 +197,7 @@ def _shut(memory: Memory, owner: int) -> None:
 _entered: ContextVar[tuple[Context, ...]] = ContextVar("precast_contexts", default=())
 _default: Context | None = None
 _default_lock = threading.Lock()
+os.register_at_fork(after_in_child=_default_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def current_context() -> Context:

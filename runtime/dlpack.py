@@ -1,8 +1,8 @@
 """DLPack capsules, made and consumed by NumPy.
 
 NumPy's C code owns the capsules and their deleters, which Python callbacks cannot do safely. It
-knows only host memory and its own types, so a tensor passes through it relabelled as unsigned
-integers on the CPU. Such a NumPy array only describes the memory.
+knows only host memory and its own types, so a tensor passes through it relabelled as one of
+those. Such a NumPy array only describes the memory.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .shapes import Shape
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
-_KINDS = ("int", "uint", "float", "handle", "bfloat", "complex", "bool")
+_KINDS = ("int", "uint", "float", "handle", "bfloat")
 _READ_ONLY, _IS_COPIED = 1, 2
 
 
@@ -106,28 +106,16 @@ def make_capsule(
     return capsule
 
 
-def consume_capsule(operation: str, capsule: object) -> tuple[Layout, np.ndarray[Any, Any]]:
-    """The layout, and an array that calls the producer's deleter when it is collected."""
+def consume_capsule(capsule: object) -> tuple[np.ndarray[Any, Any], bool]:
+    """An array that calls the producer's deleter when collected, and whether it may be written."""
     tensor, versioned = _opened(capsule)
-    kind = _KINDS[tensor.code] if tensor.code < len(_KINDS) else f"code {tensor.code}, bits "
-    element = shared_type(operation, f"{kind}{tensor.bits}")
     labels = tensor.device_type, tensor.code
-    tensor.device_type, tensor.code = CPU, _KINDS.index("uint")
+    is_bfloat = tensor.code == _KINDS.index("bfloat")
+    tensor.device_type, tensor.code = CPU, _KINDS.index("uint") if is_bfloat else tensor.code
     try:
         offered: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
         described = np.from_dlpack(offered)
     finally:
         tensor.device_type, tensor.code = labels
     writable = versioned is None or not versioned.flags & _READ_ONLY
-    layout = Layout(described.ctypes.data, element, described.shape, described.strides, writable)
-    return layout, described
-
-
-def shared_type(operation: str, name: str) -> ElementType:
-    by_name = {element.name: element for element in BY_SUFFIX.values()}
-    if name not in by_name:
-        raise TypeError(
-            f"{operation}: an array of {name} cannot be shared. Convert it in its own library to "
-            f"one of {', '.join(by_name)}."
-        )
-    return by_name[name]
+    return described.view(BY_SUFFIX["b"].numpy) if is_bfloat else described, writable

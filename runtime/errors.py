@@ -1,5 +1,10 @@
 """Precast's own exceptions. Bad arguments raise Python's usual ones."""
 
+FORKED = (
+    "A process that was forked after its parent used a device cannot use it. "
+    'Start workers with multiprocessing\'s "spawn" method.'
+)
+
 
 class PrecastError(RuntimeError):
     """The base of the errors below."""

@@ -25,7 +25,7 @@ class Graph(Generic[_Result]):
 
     def __init__(self, context: Context, recording: Recording, result: _Result) -> None:
         self.context, self.result = context, result
-        self._steps, self._buffers = recording.steps, list(recording.buffers)
+        self._steps, self._buffers = recording.steps, recording.buffers
         self._launch: Callable[[], None] | None = context.memory.despite_shortage(
             lambda: context.device.graph(recording.steps)
         )
@@ -56,6 +56,7 @@ class Graph(Generic[_Result]):
         with self.context.lock:
             self._launch = None
             self._unpin()
+            self._buffers.clear()
 
 
 def capture(function: Callable[[], _Result]) -> Graph[_Result]:

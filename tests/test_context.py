@@ -63,8 +63,12 @@ def test_a_closed_context_refuses_work(device):
     ("options", "error", "words"),
     [
         ({"device": "gpu"}, ValueError, "cuda:0.*sim"),
-        ({"device": "sim", "memory_limit": "8GB"}, TypeError, "memory_limit.*bytes or a fraction"),
-        ({"device": "sim", "memory_limit": 0}, ValueError, "memory_limit"),
+        (
+            {"device": "sim", "memory_limit": "8GB"},
+            TypeError,
+            "memory_limit.*a fraction or at least",
+        ),
+        ({"device": "sim", "memory_limit": 1.5}, ValueError, "memory_limit"),
         ({"device": "sim", "host_limit": float("nan")}, ValueError, "host_limit"),
         ({"device": "sim", "eviction": "fifo"}, ValueError, "lru, mru, lfu, min_evict"),
         ({"device": "sim", "stream": 1}, ValueError, "cannot adopt"),
@@ -192,6 +196,23 @@ in_child(x.sum)
 in_child(lambda: rt.Context().synchronize())
 print(float((x + x).sum()))
 """
+
+
+def test_a_fork_while_another_thread_is_at_work_does_not_hang(device):
+    code = (
+        FORKING.partition("in_child(lambda")[0]
+        + """
+import threading
+x, started, done = rt.ones(3), threading.Event(), threading.Event()
+threading.Thread(target=rt.capture, args=[lambda: (started.set(), done.wait())]).start()
+started.wait()
+in_child(x.sum)
+done.set()
+print(float(x.sum()))
+"""
+    )
+    child, parent = python(code, PRECAST_DEVICE=device).stdout.splitlines()
+    assert ("spawn" in child, parent) == (True, "3.0")
 
 
 @pytest.mark.gpu

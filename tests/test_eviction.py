@@ -1,5 +1,8 @@
 """Arrays that move to the host and back."""
 
+import itertools
+import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,19 +74,19 @@ def test_min_evict_starts_with_the_largest_if_none_suffices(make_context):
 
 
 def test_an_unchanged_array_is_sent_to_the_host_once_and_in_its_own_type(make_context):
-    context = make_context(memory_limit=16 * MIB)
-    x = rt.ones(5 * MIB, "h")
+    context = make_context(memory_limit=32 * MIB)
+    x = rt.ones(10 * MIB, "h")
     for _ in range(4):
         evict_all(context)
-        assert context.stats().evicted_bytes == 10 * MIB
+        assert context.stats().evicted_bytes == 20 * MIB
         x[:3] + 1
-    assert context.stats().bytes_to_host == 10 * MIB
-    assert context.stats().bytes_to_device == 40 * MIB
+    assert context.stats().bytes_to_host == 20 * MIB
+    assert context.stats().bytes_to_device == 80 * MIB
 
     x[-1:] += 1
     assert context.stats().host_bytes == 0
     evict_all(context)
-    assert context.stats().bytes_to_host == 20 * MIB
+    assert context.stats().bytes_to_host == 40 * MIB
     assert (x[-2:] + 0).numpy().tolist() == [1, 2]
 
 
@@ -155,6 +158,55 @@ def test_a_full_host_raises_and_loses_nothing(make_context):
     with pytest.raises(MemoryError, match="host_limit is 16,384"):
         rt.ones(KIB)
     assert [x.numpy()[0] for x in arrays] == [0, 1, 2, 3]
+
+
+def test_a_nearly_full_host_takes_a_smaller_array(make_context):
+    make_context(memory_limit=64 * KIB, host_limit=16 * KIB)
+    arrays = [rt.ones(size * 128) for size in (48, 8, 8, 8)]
+    assert list(map(is_evicted, arrays)) == [False, True, False, False]
+
+
+def test_another_context_gives_up_its_cache_first(make_context, monkeypatch):
+    other = make_context()
+    rt.empty(KIB)
+    context, kept = make_context(), rt.ones(KIB)
+    allocate = context.device.allocate
+
+    def allocate_from_a_full_device(size):
+        if other.stats().cached_bytes:
+            raise MemoryError
+        return allocate(size)
+
+    monkeypatch.setattr(context.device, "allocate", allocate_from_a_full_device)
+    rt.empty(KIB)
+    assert not is_evicted(kept)
+
+
+@pytest.mark.parametrize("line", range(0, 900, 13))
+def test_ctrl_c_at_any_line_of_an_eviction_damages_nothing(line):
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name == "__del__":
+            return None
+        if event == "line" and next(lines) == line:
+            signal.raise_signal(signal.SIGINT)
+        return interrupt
+
+    with rt.Context("sim", memory_limit=24 * KIB) as context:
+        arrays, lines = [rt.full(KIB, float(n)) for n in range(6)], itertools.count()
+        arrays[4] + arrays[5]
+        with pytest.raises(KeyboardInterrupt):
+            traced(interrupt, lambda: [x + y for x, y in itertools.pairwise(arrays)])
+        assert ThreadPoolExecutor().submit(context.stats).result(10).pinned_bytes == 0
+        assert [(x + x).numpy()[0] for x in arrays] == [0, 2, 4, 6, 8, 10]
+
+
+def traced(tracer, function):
+    before = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        function()
+    finally:
+        sys.settrace(before)
 
 
 def test_another_library_takes_the_memory(sim):

@@ -1,7 +1,6 @@
 """DLPack on the simulator, whose memory is the host's; pickles; moves between contexts."""
 
 import copy
-import gc
 import multiprocessing
 import pickle
 import weakref
@@ -63,6 +62,26 @@ def test_reversed_views_are_exported_as_copies_unless_that_is_forbidden(sim):
     exported = np.from_dlpack(x)
     np.testing.assert_array_equal(exported, VALUES[::-1])
     assert min(exported.strides) > 0 > min(np.from_dlpack(x, copy=False).strides)
+
+
+def test_reversed_views_are_shared_between_contexts(make_context):
+    make_context(memory_limit=MIB)
+    x = rt.arange(100_000.0)
+    there = make_context()
+    assert float(x[::-1].to(there)[0]) == 99_999
+    rt.from_dlpack(x[::-1])[0] = -1
+    rt.from_dlpack(Exporter(x[::-1]), copy=False)[1] = -2
+    there.synchronize()
+    assert x[-2:].numpy().tolist() == [-2, -1]
+
+
+def test_asarray_uploads_from_dlpack_on_the_host(context, dtype):
+    with rt.Context("sim"):
+        source = rt.asarray(VALUES, dtype)
+    x = rt.asarray(Exporter(source.T))
+    source[...] = 0
+    assert_matches(x, VALUES.T, dtype)
+    assert_matches(rt.asarray(Exporter(VALUES > 5)), VALUES > 5, D)
 
 
 def test_copies_on_request(context):
@@ -163,7 +182,7 @@ def test_read_only_memory_is_not_written(sim, host, write):
     ("data", "error", "words"),
     [
         ([1.0], TypeError, "__dlpack__"),
-        (np.ones(3, bool), TypeError, "bool8 cannot be shared"),
+        (np.ones(3, bool), TypeError, "bool cannot be shared"),
         (np.ones(3, complex), TypeError, "complex128 cannot be shared"),
         (np.ones(17, np.uint8)[1:].view(np.float64), BufferError, "not aligned"),
     ],
@@ -229,6 +248,4 @@ def test_to_another_context(make_context, device, dtype, evicted):
         moved += 1
         assert moved.context is there
         assert_matches(moved.to(home) - x, np.ones(VALUES.shape), dtype)
-        there.close()
-    gc.collect()
-    assert home.stats().pinned_bytes == 0
+        assert home.stats().pinned_bytes == 0

@@ -1,5 +1,6 @@
 """Captured steps."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -96,6 +97,13 @@ def test_temporaries_are_reused_within_a_step_and_freed_with_the_graph(make_cont
     assert float(result[0]) == 100
     with pytest.raises(rt.DeviceError, match="closed"):
         graph.replay()
+
+
+def test_temporaries_of_like_sizes_share_memory(make_context):
+    make_context(memory_limit=32 * KIB)
+    x = rt.zeros(KIB)
+    graph = rt.capture(lambda: functools.reduce(lambda y, _: y[1:] + 1, range(20), x))
+    assert graph.replay().numpy().tolist() == [20] * (KIB - 20)
 
 
 def test_a_graph_keeps_inputs_that_nobody_else_does(context):

@@ -101,11 +101,14 @@ def test_stats_count_transfers_and_print_as_a_report(make_context):
     x = rt.asarray(np.ones(KIB))
     for _ in range(3):
         (x + x).sum()
+    rt.zeros(3).astype("f")[...] = 1
     x[:10].numpy()
     stats = context.stats()
     assert (stats.bytes_to_device, stats.bytes_to_host) == (8 * KIB, 80)
     counts = {name: one.count for name, one in stats.operations.items()}
-    assert counts == {"upload": 1, "add": 3, "sum": 3, "download": 1}
+    assert counts == {"add": 3, "sum": 3} | dict.fromkeys(
+        ["upload", "zeros", "astype", "setitem", "download"], 1
+    )
     assert all(one.seconds > 0 for one in stats.operations.values())
     lines = [line.split() for line in str(stats).splitlines()]
     assert ["limit", "1.0", "MiB"] in lines

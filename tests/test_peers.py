@@ -85,7 +85,7 @@ def test_jax_both_ways(context, suffix):
 def test_an_import_waits_for_its_producers_stream(context, torch, cupy, protocol, library):
     float(rt.ones(1024, "f").sum())
     stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream), cupy.cuda.ExternalStream(stream.cuda_stream):
+    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
         theirs = torch.zeros(1024, device="cuda") if library == "torch" else cupy.zeros(1024, F)
         for value in (1, 3):
             delay(torch, stream)
@@ -139,6 +139,17 @@ def test_a_producer_cannot_reuse_memory_that_our_queued_work_reads(context, torc
 
 
 @on_gpu
+def test_dropping_an_export_does_not_spoil_another_librarys_capture(context, torch):
+    exported, y = [torch.from_dlpack(rt.ones(9, "f"))], torch.zeros(9, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        exported.clear()
+        y += 1
+    graph.replay()
+    assert (y.sum().item(), context.stats().pinned_bytes) == (9, 0)
+
+
+@on_gpu
 def test_the_interface_pins_for_the_buffers_life(make_context, cupy):
     context = make_context(memory_limit=1 << 20)
     x = rt.ones(1024)
@@ -156,7 +167,7 @@ def test_the_interface_pins_for_the_buffers_life(make_context, cupy):
 @pytest.mark.parametrize("kind", ["default", "torch", "cupy", "handle"])
 def test_an_adopted_stream_orders_both_libraries(make_context, torch, cupy, kind):
     stream = torch.cuda.default_stream() if kind == "default" else torch.cuda.Stream()
-    given = {"cupy": cupy.cuda.ExternalStream(stream.cuda_stream), "handle": stream.cuda_stream}
+    given = {"cupy": cupy.cuda.Stream.from_external(stream), "handle": stream.cuda_stream}
     context = make_context(stream=given.get(kind, stream))
     assert context.stream == (stream.cuda_stream or 1)
     with torch.cuda.stream(stream):
@@ -174,12 +185,13 @@ def test_an_adopted_stream_orders_both_libraries(make_context, torch, cupy, kind
 
 
 @on_gpu
-def test_page_locked_input_may_change_after_an_upload(context, torch):
-    host = torch.ones(1024).pin_memory().numpy()
+@pytest.mark.parametrize("cells", [1024, 1 << 20])
+def test_page_locked_input_may_change_after_an_upload(context, torch, cells):
+    host = torch.ones(cells).pin_memory().numpy()
     delay(torch, torch.cuda.ExternalStream(context.stream))
     x = rt.asarray(host)
     host[:] = 0
-    assert float(x.sum()) == 1024
+    assert float(x.sum()) == cells
 
 
 @on_gpu

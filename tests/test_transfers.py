@@ -14,7 +14,7 @@ def eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
 
 
-@pytest.mark.parametrize("buffers", [1, 1.0001, 2.5, 16, 41.3])
+@pytest.mark.parametrize("buffers", [0.001, 1, 4, 4.0001, 16, 41.3])
 def test_round_trip(context, buffers):
     cells = int(context.device.staging_bytes * buffers) // 4 + (buffers > 1)
     for start in (0, 7):
@@ -25,7 +25,7 @@ def test_round_trip(context, buffers):
 
 
 def test_uploads_keep_their_place_in_the_stream(context):
-    cells = context.device.staging_bytes
+    cells = 2 * context.device.staging_bytes
     x, total = rt.zeros(cells, "f"), rt.zeros(cells, "f")
     for value in range(1, 5):
         x[...] = np.full(cells, value, np.float32)
@@ -43,6 +43,15 @@ def test_conversion_needs_no_second_copy_on_the_device(make_context, given, orde
     x[::-1, 1::2] = host[:, 1::2]
     np.testing.assert_array_equal(x[::-1, 1::2].numpy(), host[:, 1::2])
     assert x.context.stats().evictions == 0
+
+
+def test_chunks_shrink_to_the_room_beside_pinned_arrays(make_context):
+    context = make_context(memory_limit=1 << 20)
+    exported, x = rt.empty(125 << 10).__dlpack__(), rt.empty(4096, "f")
+    x[...] = np.arange(4096.0)
+    assert x[::-1].numpy().tolist() == list(range(4096))[::-1]
+    assert context.stats().pinned_bytes == 1000 << 10
+    del exported
 
 
 def test_conversion_happens_on_the_device(context):

@@ -51,8 +51,10 @@ def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
 
 def _short_variant(precision: Precision, combiner: Combiner) -> Variant:
     lanes, state_bytes = descent_lanes(precision), combiner.state_bytes(precision)
-    registers = 64 if combiner.values > 1 or combiner.counts else 48
-    return Variant(precision, lanes, SHORT_PACKETS, state_bytes, registers)
+    # A large state is bound by arithmetic, which padding to whole chunks adds to.
+    packets = SHORT_PACKETS // 2 if combiner.values > 2 else SHORT_PACKETS
+    registers = 64 if combiner.values == 2 or combiner.counts else 48
+    return Variant(precision, lanes, packets, state_bytes, registers)
 
 
 def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:

@@ -53,6 +53,21 @@ class Event(ABC):
         """Both events must be timed ones, and reached."""
 
 
+class Lane(ABC):
+    """A queue of copies beside the device's stream, with a page-locked buffer of its own."""
+
+    buffer: int
+
+    @abstractmethod
+    def upload(self, address: int, size: int) -> None: ...
+
+    @abstractmethod
+    def download(self, address: int, size: int) -> None: ...
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+
 class Device(ABC):
     """One stream of work on one processor. Addresses are plain integers.
 
@@ -71,7 +86,7 @@ class Device(ABC):
     cache_bytes: int
     # The most cells, and so the most blocks, of one launch. Kernels index with 31 bits.
     max_cells = 1 << 30
-    # Transfers of more than this go through page-locked buffers of this size.
+    # The size of a lane's buffer.
     staging_bytes = 4 << 20
     # Whether the device wants `poison` called when a block is reused.
     checks_memory = False
@@ -109,6 +124,10 @@ class Device(ABC):
     @abstractmethod
     def allocate_shared(self, size: int) -> int:
         """Page-locked host memory that kernels can write, kept until the device is closed."""
+
+    @abstractmethod
+    def lane(self) -> Lane:
+        """A new one, kept until the device is closed."""
 
     @abstractmethod
     def lock_pages(self, host: int, size: int) -> bool:

@@ -10,9 +10,17 @@ from cuda.bindings import driver
 
 from ...generated.records import THREADS
 from ..errors import BuildError, DeviceError
-from .base import Device, Event, Function, Image
+from .base import Device, Event, Function, Image, Lane
 from .driver import PrimaryContext, call, failure, gpus
-from .streams import LEGACY_STREAM, CudaEvent, CudaGraph, adopted_stream, is_done, new_stream
+from .streams import (
+    LEGACY_STREAM,
+    CudaEvent,
+    CudaGraph,
+    CudaLane,
+    adopted_stream,
+    is_done,
+    new_stream,
+)
 
 _OLDEST = 75
 _OVERLAPS_LAUNCHES_FROM = 90
@@ -58,8 +66,11 @@ class CudaDevice(Device):
         self._adopted = adopted
         self.queue = new_stream(context) if adopted is None else adopted_stream(context, adopted)
         self.stream = int(self.queue)
+        # The legacy stream alone takes its context from the thread.
+        self._on_stream = context.call if self.stream == LEGACY_STREAM else call
         self._pool = _make_pool(ordinal)
         self._shared: list[int] = []
+        self._lanes: list[CudaLane] = []
         self._closed = False
 
     def function(self, image: Image, symbol: str) -> Function:
@@ -90,14 +101,14 @@ class CudaDevice(Device):
         return int(self.context.call(driver.cuMemGetInfo))
 
     def allocate(self, size: int) -> int:
-        return int(self.context.call(driver.cuMemAllocFromPoolAsync, size, self._pool, self.queue))
+        return int(self._on_stream(driver.cuMemAllocFromPoolAsync, size, self._pool, self.queue))
 
     def free(self, address: int) -> None:
         if self._closed:
             self.context.call(driver.cuCtxSynchronize)
             self.context.call(driver.cuMemFree, address)
         else:
-            self.context.call(driver.cuMemFreeAsync, address, self.queue)
+            self._on_stream(driver.cuMemFreeAsync, address, self.queue)
 
     def retain_at_most(self, size: int) -> None:
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
@@ -126,6 +137,10 @@ class CudaDevice(Device):
         self._shared.append(address)
         return int(address)
 
+    def lane(self) -> Lane:
+        self._lanes.append(CudaLane(self.context, self.allocate_shared(self.staging_bytes)))
+        return self._lanes[-1]
+
     def lock_pages(self, host: int, size: int) -> bool:
         return not self.context.attempt(driver.cuMemHostRegister, host, size, 0)[0]
 
@@ -136,10 +151,10 @@ class CudaDevice(Device):
         return bool(self._describe(host)[0])
 
     def upload(self, address: int, host: int, size: int) -> None:
-        self.context.call(driver.cuMemcpyHtoDAsync, address, host, size, self.queue)
+        self._on_stream(driver.cuMemcpyHtoDAsync, address, host, size, self.queue)
 
     def download(self, host: int, address: int, size: int) -> None:
-        self.context.call(driver.cuMemcpyDtoHAsync, host, address, size, self.queue)
+        self._on_stream(driver.cuMemcpyDtoHAsync, host, address, size, self.queue)
 
     def fill(self, address: int, size: int, byte: int) -> None:
         self.context.call(driver.cuMemsetD8Async, address, byte, size, self.queue)
@@ -159,11 +174,13 @@ class CudaDevice(Device):
         return self._closed or is_done(self.context, driver.cuStreamQuery, self.queue)
 
     def synchronize(self) -> None:
-        self.context.call(driver.cuStreamSynchronize, self.queue)
+        self._on_stream(driver.cuStreamSynchronize, self.queue)
 
     def close(self) -> None:
         self.synchronize()
         self._closed = True
+        for lane in self._lanes:
+            self.context.call(driver.cuStreamDestroy, lane.stream)
         for address in self._shared:
             self.context.call(driver.cuMemFreeHost, address)
         # The driver puts this off until blocks that other libraries still use are freed.
@@ -204,7 +221,6 @@ class _CudaFunction(Function):
         if self._overlaps:
             config.attrs, config.numAttrs = [_overlap_attribute()], 1
         start = partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
-        # The legacy stream alone takes its context from the thread.
         if self._device.stream == LEGACY_STREAM:
             return partial(self._device.context.attempt, start)
         return start

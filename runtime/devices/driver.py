@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
-from ..errors import DeviceError
+from ..errors import FORKED, DeviceError
 
 _SIMULATOR_ADVICE = (
     "To run on the CPU simulator instead, run `gen build --arch sim` and set PRECAST_DEVICE=sim."
@@ -31,10 +31,7 @@ class Gpu(NamedTuple):
 
 def failure(what: str, status: Any) -> Exception:
     if _started_in not in (None, os.getpid()):
-        return DeviceError(
-            "CUDA cannot be used in a process that was forked after its parent used it. "
-            'Start workers with multiprocessing\'s "spawn" method.'
-        )
+        return DeviceError(FORKED)
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         return MemoryError(f"{what} ran out of memory")
     return DeviceError(f"{what} failed with {status.name}")

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...generated.records import PACKET_BYTES, THREADS
 from ..errors import BuildError, DeviceError
-from .base import Device, Event, Function, Image
+from .base import Device, Event, Function, Image, Lane
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
@@ -27,7 +27,7 @@ class Simulator(Device):
     """Few multiprocessors, poisoned and guarded memory, and limits that a test may lower.
 
     Set `max_cells` before the context's first operation. Lowering `capacity`, the bytes of memory,
-    acts like another library that takes some. All work is done by the time that it is queued.
+    acts like another library that takes some. Kernels have run by the time they are queued.
     """
 
     name = architecture = "sim"
@@ -105,6 +105,9 @@ class Simulator(Device):
         self._shared.append(memory)
         return memory.ctypes.data
 
+    def lane(self) -> Lane:
+        return _SimulatedLane(self.allocate_shared(self.staging_bytes))
+
     def lock_pages(self, host: int, size: int) -> bool:
         self._locked.add(host)
         return True
@@ -151,6 +154,24 @@ class Simulator(Device):
             if ctypes.string_at(guard, _GUARD_BYTES) != _INTACT_GUARD:
                 self._damage = f"A kernel wrote {side} a block of {size} bytes."
                 self.poison(guard, _GUARD_BYTES)
+
+
+class _SimulatedLane(Lane):
+    """It copies only when it is waited for, so that a missing wait shows."""
+
+    def __init__(self, buffer: int) -> None:
+        self.buffer = buffer
+        self._queued: list[tuple[int, int, int]] = []
+
+    def upload(self, address: int, size: int) -> None:
+        self._queued.append((address, self.buffer, size))
+
+    def download(self, address: int, size: int) -> None:
+        self._queued.append((self.buffer, address, size))
+
+    def wait(self) -> None:
+        while self._queued:
+            ctypes.memmove(*self._queued.pop(0))
 
 
 class _Moment(Event):

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from .base import Event
+from .base import Event, Lane
 from .driver import PrimaryContext, call, failure
 
 # As the driver and DLPack number them. Handle 0 is the legacy stream too.
@@ -79,6 +79,20 @@ class CudaEvent(Event):
 
     def seconds_since(self, earlier: CudaEvent) -> float:
         return float(call(driver.cuEventElapsedTime, earlier._handle, self._handle)) / 1000
+
+
+class CudaLane(Lane):
+    def __init__(self, context: PrimaryContext, buffer: int) -> None:
+        self.buffer, self.stream = buffer, new_stream(context)
+
+    def upload(self, address: int, size: int) -> None:
+        call(driver.cuMemcpyHtoDAsync, address, self.buffer, size, self.stream)
+
+    def download(self, address: int, size: int) -> None:
+        call(driver.cuMemcpyDtoHAsync, self.buffer, address, size, self.stream)
+
+    def wait(self) -> None:
+        call(driver.cuStreamSynchronize, self.stream)
 
 
 class CudaGraph:

@@ -9,20 +9,21 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from ..devices.base import Device, Event
-from ..errors import CaptureError, DeviceError
+from ..errors import FORKED, CaptureError, DeviceError
 from .buffers import Buffer, Pin
+from .interrupts import Uninterrupted
 from .recording import RECORDINGS, Recording, current_recording
 from .settings import Settings
 from .store import Store
 from .transfers import Bytes
 
 _Result = TypeVar("_Result")
-_managers = weakref.WeakSet["Memory"]()
-_managers_lock = threading.Lock()
+# A plain set can be copied in one step, with no lock.
+_managers: set[weakref.ref[Memory]] = set()
 
 
 class Memory:
@@ -35,7 +36,9 @@ class Memory:
 
     def __init__(self, device: Device, settings: Settings, always_careful: bool) -> None:
         self.lock = threading.RLock()
-        self.store = Store(device, settings, self.hand_in, self._reclaim)
+        self.store = Store(
+            device, settings, self.hand_in, self._reclaim, self._release_other_caches
+        )
         self.recording: Recording | None = None
         self.closed = False
         self.careful = True
@@ -44,14 +47,17 @@ class Memory:
         self._device, self._eager_free = device, settings.eager_free
         self._always_careful = always_careful
         self._pid, self._depth, self._last_evicting = os.getpid(), 0, 0
-        # (buffer, the pin that ended or None for the arrays, whether other streams used it)
-        self._handed_in: deque[tuple[Buffer, Pin | None, bool]] = deque()
+        # Buffers with the pin that ended, or with None if their arrays are gone.
+        self._handed_in: deque[tuple[Buffer, Pin | None]] = deque()
+        # The same, where another library may still have work queued on the buffer.
+        self._shared: deque[tuple[Buffer, Pin | None]] = deque()
         # Imported buffers that queued work may still use.
         self._loans: deque[tuple[Event, Buffer]] = deque()
-        with _managers_lock:
-            _managers.add(self)
+        _managers.add(weakref.ref(self, _managers.discard))
 
     def require_open(self) -> None:
+        if self.closed and os.getpid() != self._pid:
+            raise DeviceError(FORKED)
         if self.closed:
             raise DeviceError(f"This array's context on {self._device.name} is closed.")
 
@@ -60,25 +66,20 @@ class Memory:
         take = self.store.shelf(size).pop
         return (lambda: self._poisoned(take())) if self._device.checks_memory else take
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def working(self, in_finalizer: bool = False) -> Iterator[None]:
         """Locks the memory, with what was handed in settled before and after."""
-        self.lock.acquire()
-        self._depth += 1
-        if self.careful:
+        with Uninterrupted(), self.lock:
+            self._depth += 1
             try:
-                self._settle()
-            except BaseException:
-                self.__exit__()
-                raise
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            if self.careful or self.store.host_copies.count or self.store.ranking:
-                self._settle()
-                self._review()
-        finally:
-            self._depth -= 1
-            self.lock.release()
+                self._settle(in_finalizer)
+                yield
+            finally:
+                try:
+                    self._settle(in_finalizer)
+                finally:
+                    self._depth -= 1
+                    self._review()
 
     @contextmanager
     def using(
@@ -92,7 +93,7 @@ class Memory:
             held.append(buffer)
             return buffer
 
-        with self:
+        with self.working():
             self.require_open()
             if RECORDINGS and current_recording() not in (None, self.recording):
                 raise CaptureError(
@@ -115,19 +116,39 @@ class Memory:
                     if buffer.abandoned and not buffer.pins:
                         self._retire(buffer)
 
+    def allocate(self, size: int) -> Buffer:
+        with self.lock:
+            buffer = None if self.careful else self._from_cache(size)
+            if buffer is None:
+                with self.using(()) as new_buffer:
+                    return new_buffer(size)
+            buffer.used = self.clock
+            return buffer
+
+    def holding(
+        self, read: Sequence[Buffer], written: Sequence[Buffer] = ()
+    ) -> AbstractContextManager[object]:
+        """As `using`, but quicker, for a caller that holds the lock and allocates nothing."""
+        if self.careful:
+            return self.using(read, written)
+        self.clock += 1
+        for buffer in (*read, *written):
+            buffer.used = self.clock
+        return self.lock
+
     def tidy(self) -> None:
         if self.careful:
-            with self:
+            with self.working():
                 pass
 
     def despite_shortage(self, action: Callable[[], _Result]) -> _Result:
         """For what takes memory from the driver itself, such as loading a module."""
-        with self:
+        with self.working():
             return self.store.despite_shortage(action)
 
     def from_host(self, content: Bytes) -> Buffer:
         """A buffer that takes over the content, and uploads it when it is first used."""
-        with self:
+        with self.working():
             return self.store.create_evicted(content)
 
     def borrow(self, address: int, lender: object) -> Buffer:
@@ -146,31 +167,40 @@ class Memory:
 
         The garbage collector calls this on any thread at any moment, so it never waits.
         """
-        self._handed_in.append((buffer, pin, other_streams))
+        if pin is None and Pin.INTERFACE in buffer.pins:
+            self._shared.append((buffer, Pin.INTERFACE))
+        (self._shared if other_streams else self._handed_in).append((buffer, pin))
         self.careful = True
-        if not sys.is_finalizing() and os.getpid() == self._pid and self.lock.acquire(False):
-            try:
-                if not self._depth:
-                    self.tidy()
-            finally:
-                self.lock.release()
+        if not sys.is_finalizing() and os.getpid() == self._pid:
+            self._if_free(lambda: None)
+
+    def _if_free(self, action: Callable[[], object]) -> None:
+        """Settles the memory and runs the action, unless someone is at work on it."""
+        with Uninterrupted():
+            if self.lock.acquire(blocking=False):
+                try:
+                    if not self._depth:
+                        with self.working(in_finalizer=True):
+                            action()
+                finally:
+                    self.lock.release()
 
     @contextmanager
     def record(self, recording: Recording) -> Iterator[None]:
-        """Makes plans add their launches to a recording. The caller hands in its buffers' pins."""
-        with self.lock:
-            self.require_open()
+        """Makes plans add their launches to a recording.
+
+        The caller holds the lock, and later hands in the pins of the recording's buffers.
+        """
+        self.require_open()
+        try:
             self.recording = RECORDINGS[threading.get_ident()] = recording
-            try:
-                # Other contexts must notice too, to refuse work that would escape the capture.
-                with _managers_lock:
-                    managers = list(_managers)
-                for manager in managers:
-                    manager.careful = True
-                yield
-            finally:
-                self.recording = None
-                del RECORDINGS[threading.get_ident()]
+            # Other contexts must notice too, to refuse work that would escape the capture.
+            for manager in _all_managers():
+                manager.careful = True
+            yield
+        finally:
+            self.recording = None
+            RECORDINGS.pop(threading.get_ident(), None)
 
     def add_to_recording(self, buffers: Iterable[Buffer]) -> None:
         assert self.recording is not None
@@ -178,23 +208,28 @@ class Memory:
             self.recording.buffers.add(buffer)
             self.pin(buffer, Pin.GRAPH)
 
+    def release_cache(self) -> None:
+        with self.working():
+            if not self.closed:
+                self.store.release_cached()
+                self._device.trim()
+
     def close(self) -> None:
         """Frees all but what other libraries still use, which is freed when they are done."""
-        with self:
+        with self.working():
             self.closed = self.careful = True
             self.store.release_cached()
             for buffer in list(self.store.buffers):
                 if Pin.DLPACK not in buffer.pins and Pin.INTERFACE not in buffer.pins:
                     self.store.destroy(buffer)
+            self.store.transfers.close()
             self._device.close()
             self._loans.clear()
 
     def _allocate(self, size: int) -> Buffer:
         recording = self.recording
-        if recording is not None and recording.spare[size]:
-            buffer = recording.spare[size].pop()
-            buffer.abandoned = False
-            return buffer
+        if recording is not None and (spare := recording.take_spare(size)):
+            return spare
         buffer = self._from_cache(size) or self.store.create(size)
         if self._eager_free:
             buffer.release = self.hand_in
@@ -232,20 +267,28 @@ class Memory:
 
     def _reclaim(self) -> None:
         gc.collect()
+        if self._loans:
+            self._loans[-1][0].wait()
         self._settle()
 
-    def _settle(self) -> None:
+    def _release_other_caches(self) -> None:
+        for other in _all_managers():
+            if other._device.name == self._device.name:
+                other._if_free(other.release_cache)
+
+    def _settle(self, in_finalizer: bool = False) -> None:
         while self._loans and self._loans[0][0].is_reached():
             self._loans.popleft()
+        # Waiting for all streams would spoil a capture, and a finalizer may run amid any library's.
+        if (count := len(self._shared)) and (self.closed or not in_finalizer):
+            if not self.closed:
+                self._device.wait_for(None)
+            self._handed_in += [self._shared.popleft() for _ in range(count)]
         while self._handed_in:
-            buffer, pin, other_streams = self._handed_in.popleft()
+            buffer, pin = self._handed_in.popleft()
             if pin is None:
                 buffer.abandoned = True
-                pin = Pin.INTERFACE if Pin.INTERFACE in buffer.pins else None
-            # Another library may have let go of the buffer with its work still queued.
-            if (other_streams or pin is Pin.INTERFACE) and not self.closed:
-                self._device.wait_for(None)
-            if pin is not None:
+            else:
                 self._unpin(buffer, pin)
             if buffer.abandoned:
                 self._retire(buffer)
@@ -253,7 +296,7 @@ class Memory:
     def _retire(self, buffer: Buffer) -> None:
         if buffer.pins:
             if self.recording is not None and buffer in self.recording.temporaries:
-                self.recording.spare[buffer.size].append(buffer)
+                self.recording.spare.append(buffer)
         elif buffer.lender is not None:
             if not self._device.is_idle():
                 self._loans.append((self._device.mark(), buffer))
@@ -272,8 +315,25 @@ class Memory:
             # By now, keeping it sorted has cost as much as sorting it anew.
             store.ranking.dissolve()
             store.ranking = None
-        # Cleared first, so that what another thread hands in meanwhile is not overlooked.
-        self.careful = False
-        reasons = (store.host_copies.count, store.ranking, self._handed_in, self._loans, RECORDINGS)
-        if any(reasons) or self.closed or self._always_careful:
+        lasting = (store.host_copies.count, store.ranking, self.closed, self._always_careful)
+        self.careful = any(lasting) or bool(self._loans)
+        # Other threads raise the flag with no lock, after they have added to one of these.
+        if self._handed_in or self._shared or RECORDINGS:
             self.careful = True
+
+
+def _all_managers() -> list[Memory]:
+    return [manager for reference in list(_managers) if (manager := reference())]
+
+
+def _after_fork() -> None:
+    """A context that another thread was using is stuck half way, and that thread is gone."""
+    for manager in _all_managers():
+        if manager.lock.acquire(blocking=False):
+            manager.lock.release()
+        else:
+            manager.lock._at_fork_reinit()  # type: ignore[attr-defined]
+            manager.closed = manager.careful = True
+
+
+os.register_at_fork(after_in_child=_after_fork)

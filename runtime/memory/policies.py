@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .buffers import Buffer
@@ -24,6 +24,9 @@ class Ranking:
         self._policy, self.bytes = policy, 0
         self._entries = sorted(map(self._enter, buffers))
 
+    def __iter__(self) -> Iterator[Buffer]:
+        return (entry[-1] for entry in self._entries)
+
     def add(self, buffer: Buffer) -> None:
         insort(self._entries, self._enter(buffer))
 
@@ -42,7 +45,7 @@ class Ranking:
         return chosen
 
     def dissolve(self) -> None:
-        for *_, buffer in self._entries:
+        for buffer in self:
             buffer.rank = None
 
     def _enter(self, buffer: Buffer) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from threading import get_ident
 
@@ -16,8 +15,17 @@ class Recording:
         # All that the steps touch, each with one pin of the graph's; and those made for them.
         self.buffers: set[Buffer] = set()
         self.temporaries: set[Buffer] = set()
-        # Temporaries that no array uses any more, by size. Later steps may.
-        self.spare: defaultdict[int, list[Buffer]] = defaultdict(list)
+        # Temporaries that no array uses any more. Later steps may.
+        self.spare: list[Buffer] = []
+
+    def take_spare(self, size: int) -> Buffer | None:
+        """The smallest that fits, unless that would waste more than it saves."""
+        fitting = (buffer for buffer in self.spare if size <= buffer.size <= 2 * size)
+        buffer = min(fitting, key=lambda buffer: buffer.size, default=None)
+        if buffer is not None:
+            self.spare.remove(buffer)
+            buffer.abandoned = False
+        return buffer
 
 
 # By thread.

@@ -6,8 +6,10 @@ import math
 import os
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from ..devices.base import Device
+from .buffers import cost_of
 from .policies import POLICIES
 
 _MOST_BYTES = 1 << 62
@@ -23,10 +25,12 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("memory_limit", "host_limit"):
             value = getattr(self, name)
-            wanted = f"Context: {name} must be a number of bytes or a fraction, not {value!r}"
+            wanted = f"Context: {name} must be a fraction or at least 512 bytes, not {value!r}"
             if isinstance(value, bool) or not isinstance(value, Real):
                 raise TypeError(wanted)
-            if not (math.isfinite(value) and float(value) > 0):
+            if not (
+                0 < float(value) < math.inf and (_is_fraction(value) or float(value) >= cost_of(1))
+            ):
                 raise ValueError(wanted)
         if self.eviction not in tuple(POLICIES):
             raise ValueError(
@@ -40,6 +44,9 @@ class Settings:
         return _in_bytes(self.host_limit, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 
 
+def _is_fraction(limit: Any) -> bool:
+    return limit <= 1 and not isinstance(limit, Integral)
+
+
 def _in_bytes(limit: float, whole: int) -> int:
-    is_fraction = limit <= 1 and not isinstance(limit, Integral)
-    return min(int(limit * whole if is_fraction else limit), _MOST_BYTES)
+    return min(int(limit * whole if _is_fraction(limit) else limit), _MOST_BYTES)

@@ -6,6 +6,7 @@ import logging
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from ..devices.base import Device
@@ -29,8 +30,8 @@ class Shelf(list[Buffer]):
 class Store:
     """Callers hold the context's lock.
 
-    `hand_in` becomes the `release` of a buffer that cannot go straight back on its shelf. `reclaim`
-    is called before a shortage becomes an error.
+    `hand_in` becomes the `release` of a buffer that cannot go straight back on its shelf.
+    `release_others` is called when the device is full, and `reclaim` before a shortage is an error.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Store:
         settings: Settings,
         hand_in: Callable[[Buffer], None],
         reclaim: Callable[[], None],
+        release_others: Callable[[], None],
     ) -> None:
         self.limit, self.transfers = settings.limit_on(device), Transfers(device)
         self.host_copies = HostCopies(device, settings.limit_on_host())
@@ -48,7 +50,7 @@ class Store:
         # Made at the first shortage, since jobs that fit should not pay for keeping it sorted.
         self.ranking: Ranking | None = None
         self._device, self._policy = device, settings.eviction
-        self._hand_in, self._reclaim = hand_in, reclaim
+        self._hand_in, self._reclaim, self._release_others = hand_in, reclaim, release_others
         self._shelves = weakref.WeakValueDictionary[int, Shelf]()
         self._ceiling = _LEAST_CEILING
         device.retain_at_most(self.limit)
@@ -75,13 +77,10 @@ class Store:
         if buffer.address:
             self._free(buffer)
 
-    def release_cached(self) -> bool:
-        """Whether there was a cached block."""
-        shelves = [shelf for shelf in self._shelves.values() if shelf]
-        for shelf in shelves:
+    def release_cached(self) -> None:
+        for shelf in list(self._shelves.values()):
             while shelf:
                 self.destroy(shelf.pop())
-        return bool(shelves)
 
     def discard_host_copy(self, buffer: Buffer) -> None:
         if buffer.host is not None:
@@ -104,21 +103,16 @@ class Store:
         if cost_of(size) > self.limit:
             raise self._shortage(size, self._past_limit)
 
-    def despite_shortage(self, action: Callable[[], _Result], size: int = 1) -> _Result:
-        """Runs what takes about `size` bytes from the device, making room while it fails."""
-        attempt = 0
-        while True:
-            try:
-                return action()
-            except MemoryError:
-                pass
-            if not self.release_cached() and attempt:
-                # What the driver holds is not all ours to count, so each round asks for more.
-                more = min(cost_of(size) << attempt - 1, self._evictable().bytes)
-                needed = max(size - self._device.available_bytes(), more, 1)
-                self._make_room(needed, size, "the device is full")
-            self._device.trim()
-            attempt += 1
+    def room_for(self, size: int) -> int:
+        """As much of `size` as the limit leaves beside what is pinned."""
+        if self.reserved_bytes + cost_of(size) <= self.limit:
+            return size
+        room = self.limit - self.reserved_bytes + self._evictable().bytes
+        return min(size, room - room % cost_of(1))
+
+    def despite_shortage(self, action: Callable[[], _Result]) -> _Result:
+        """Runs what takes memory from the driver itself, making room while it fails."""
+        return self._reclaiming(lambda: self._from_device(action, 1))
 
     def holders(self) -> dict[str, list[int]]:
         """The costs of the blocks, by what holds them."""
@@ -133,8 +127,21 @@ class Store:
     def _past_limit(self) -> str:
         return f"the context's memory_limit is {self.limit:,} bytes"
 
+    def _reclaiming(self, action: Callable[[], _Result]) -> _Result:
+        with suppress(MemoryError):
+            return action()
+        self._reclaim()
+        return action()
+
     def _obtain(self, size: int) -> int:
         self.require_possible(size)
+        address = self._reclaiming(lambda: self._within_limit(size))
+        self.reserved_bytes += cost_of(size)
+        self.peak_bytes = max(self.peak_bytes, self.reserved_bytes)
+        _log.debug("%s: allocated %d bytes at %#x", self._device.name, size, address)
+        return address
+
+    def _within_limit(self, size: int) -> int:
         cost = cost_of(size)
         if self.reserved_bytes + cost > min(self._ceiling, self.limit):
             # Blocks of sizes that have gone out of use return to the pool, which can recut them.
@@ -142,11 +149,23 @@ class Store:
             self._ceiling = max(_LEAST_CEILING, 2 * (self.reserved_bytes + cost))
         if self.reserved_bytes + cost > self.limit:
             self._make_room(self.reserved_bytes + cost - self.limit, size, self._past_limit)
-        address = self.despite_shortage(lambda: self._device.allocate(max(size, 2)), size)
-        self.reserved_bytes += cost
-        self.peak_bytes = max(self.peak_bytes, self.reserved_bytes)
-        _log.debug("%s: allocated %d bytes at %#x", self._device.name, size, address)
-        return address
+        return self._from_device(lambda: self._device.allocate(max(size, 2)), size)
+
+    def _from_device(self, action: Callable[[], _Result], size: int) -> _Result:
+        failures = 0
+        while True:
+            with suppress(MemoryError):
+                return action()
+            if failures:
+                # What the driver holds is not all ours to count, so each round asks for more.
+                more = min(cost_of(size) << failures - 1, self._evictable().bytes)
+                needed = max(size - self._device.available_bytes(), more, 1)
+                self._make_room(needed, size, "the device is full")
+            else:
+                self.release_cached()
+                self._release_others()
+            self._device.trim()
+            failures += 1
 
     def _free(self, buffer: Buffer) -> None:
         if self.ranking is not None:
@@ -163,20 +182,31 @@ class Store:
         return self.ranking
 
     def _make_room(self, needed: int, request: int, cause: str) -> None:
-        """Frees `needed` bytes. If it cannot, it raises before evicting anything."""
-        goal = self.reserved_bytes - needed
-        if self._evictable().bytes < needed:
-            self._reclaim()
-            self.release_cached()
-            if self.reserved_bytes - self._evictable().bytes > goal:
-                raise self._shortage(request, cause)
+        """Frees `needed` bytes. If too much is pinned, it raises before evicting anything."""
+        goal, ranking = self.reserved_bytes - needed, self._evictable()
+        if ranking.bytes < needed:
+            raise self._shortage(request, cause)
         while self.reserved_bytes > goal:
-            self._evict(self._evictable().choose(self.reserved_bytes - goal), request)
+            victim = ranking.choose(self.reserved_bytes - goal)
+            self._evict(victim if self._host_takes(victim) else self._other_victim(request))
 
-    def _evict(self, buffer: Buffer, request: int) -> None:
+    def _host_takes(self, buffer: Buffer) -> bool:
+        copies = self.host_copies
+        return buffer.host is not None or copies.bytes + buffer.size <= copies.limit
+
+    def _other_victim(self, request: int) -> Buffer:
+        """For when the host is nearly full."""
+        for buffer in self.buffers:
+            if buffer.address and buffer.pins:
+                self.discard_host_copy(buffer)
+        for buffer in filter(self._host_takes, self._evictable()):
+            return buffer
+        cause = f"the context's host_limit is {self.host_copies.limit:,} bytes"
+        raise self._shortage(request, cause)
+
+    def _evict(self, buffer: Buffer) -> None:
         unchanged = buffer.host is not None
         if not unchanged:
-            self._require_host_room(buffer.size, request)
             content = self.host_copies.new_content(buffer.size)
             self.transfers.download(content, buffer.address)
             self._device.mark().wait()
@@ -188,15 +218,6 @@ class Store:
         buffer.release = self._hand_in
         self.evictions += 1
         self._free(buffer)
-
-    def _require_host_room(self, size: int, request: int) -> None:
-        copies = self.host_copies
-        if copies.bytes + size > copies.limit:
-            for buffer in self.buffers:
-                if buffer.address:
-                    self.discard_host_copy(buffer)
-        if copies.bytes + size > copies.limit:
-            raise self._shortage(request, f"the context's host_limit is {copies.limit:,} bytes")
 
     def _shortage(self, request: int, cause: str) -> MemoryError:
         rows = [

@@ -33,13 +33,13 @@ def empty(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
 @operation
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
     """An array of zeros."""
-    return filled(_new_form("zeros", shape, dtype), 0)
+    return filled(_new_form("zeros", shape, dtype), 0, "zeros")
 
 
 @operation
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
     """An array of ones."""
-    return filled(_new_form("ones", shape, dtype), 1)
+    return filled(_new_form("ones", shape, dtype), 1, "ones")
 
 
 @operation
@@ -61,12 +61,12 @@ def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None
 @operation
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Array:  # noqa: N803
     """An N by M matrix with ones on diagonal k, which is above the main one if positive."""
-    result = filled(_new_form("eye", (N, N if M is None else M), dtype), 0)
+    result = filled(_new_form("eye", (N, N if M is None else M), dtype), 0, "zeros")
     (rows, columns), k = result.shape, integer("eye", "k", k)
     row, column = max(-k, 0), max(k, 0)
     length = min(rows - row, columns - column)
     if length > 0:
-        copy_into(result._view((length,), (columns + 1,), row * columns + column), 1)
+        copy_into(result._view((length,), (columns + 1,), row * columns + column), 1, "eye")
     return result
 
 

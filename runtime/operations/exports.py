@@ -97,5 +97,8 @@ def to_context(x: Array, context: Context) -> Array:
     refuse_in_capture("Moving an array to another context")
     element = x._form.element
     if context.device.dlpack_device == x.context.device.dlpack_device and x._buffer.address:
-        return copied(imported("to", x, context), element)
+        moved = copied(imported("to", x, context), element)
+        # The source stays pinned until the copy is done.
+        context.synchronize()
+        return moved
     return upload("to", "x", to_numpy(x), context, element)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..array import HostArray
+from ..array import Array, HostArray
 from ..context import Context
 from ..dtypes import FLOAT32, FLOAT64, INT64, ElementType, held_as
-from .imports import is_on_gpu
+from .imports import host_view, is_on_gpu
 
 
 def host_array(operation: str, name: str, data: Any) -> HostArray:
@@ -21,6 +21,8 @@ def host_array(operation: str, name: str, data: Any) -> HostArray:
         raise TypeError(f"{operation}: {name} has masked cells; fill them first, as with .filled()")
     if is_on_gpu(data):
         raise TypeError(f"{operation}: {name} is another library's; pass it through `asarray`")
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Array):
+        return host_view(data)
     if hasattr(data, "toarray"):
         raise TypeError(f"{operation}: {name} is sparse; make it dense first, as with .toarray()")
     try:

@@ -8,10 +8,11 @@ import numpy as np
 
 from ...generated.records import PACKET_BYTES
 from .. import dlpack
-from ..array import Array
+from ..array import Array, HostArray
 from ..context import Context, current_context
 from ..dispatch import OPERATIONS
 from ..dlpack import Layout
+from ..dtypes import BY_SUFFIX, ElementType, held_as
 from ..forms import form_of
 from ..memory.recording import refuse_in_capture
 from ..shapes import dense_strides
@@ -33,11 +34,19 @@ def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Array:
     if _is_on_host(x) and context.device.dlpack_device[0] != dlpack.CPU:
         if copy is False:
             raise BufferError("from_dlpack: x is on the host, and cannot reach a GPU with no copy")
-        layout, described = dlpack.consume_capsule(name, _capsule(x, None))
-        result: Array = OPERATIONS["asarray"](described.view(layout.element.numpy), layout.element)
+        host = host_view(x)
+        result: Array = OPERATIONS["asarray"](host, _shared_type(name, host.dtype))
         return result
-    shared = x if isinstance(x, Array) and x.context is context else imported(name, x, context)
+    if isinstance(x, Array) and x.context is context:
+        shared = x
+    else:
+        shared = imported(name, x, context, may_copy=copy is not False)
     return copied(shared, shared._form.element) if copy else shared
+
+
+def host_view(data: Any) -> HostArray:
+    """The memory of a DLPack producer on the host."""
+    return dlpack.consume_capsule(_capsule(data, None))[0]
 
 
 def is_on_gpu(data: object) -> bool:
@@ -49,7 +58,7 @@ def is_on_gpu(data: object) -> bool:
     return hasattr(data, "__cuda_array_interface__")
 
 
-def imported(operation: str, data: Any, context: Context) -> Array:
+def imported(operation: str, data: Any, context: Context, may_copy: bool = True) -> Array:
     refuse_in_capture("Importing another library's array")
     context.require_open()
     device = context.device
@@ -61,17 +70,33 @@ def imported(operation: str, data: Any, context: Context) -> Array:
             f"{operation}: the array is on DLPack device {(kind, number)}, but the current context "
             f"is on {device.name}"
         )
-    layout, lender = dlpack.consume_capsule(operation, _capsule(data, device.stream))
+    # Precast can use its own arrays in any layout.
+    capsule = _capsule(data, device.stream, may_copy and not isinstance(data, Array))
+    lender, writable = dlpack.consume_capsule(capsule)
+    element = _shared_type(operation, lender.dtype)
+    layout = Layout(lender.ctypes.data, element, lender.shape, lender.strides, writable)
     return _borrowed(operation, layout, lender, context)
+
+
+def _shared_type(operation: str, dtype: np.dtype[Any]) -> ElementType:
+    element = held_as(dtype) if dtype.isnative else None
+    if element is None:
+        raise TypeError(
+            f"{operation}: an array of {dtype} cannot be shared. Convert it in its own library to "
+            f"one of {', '.join(one.name for one in BY_SUFFIX.values())}."
+        )
+    return element
 
 
 def _is_on_host(data: Any) -> bool:
     return data.__dlpack_device__()[0] in (dlpack.CPU, dlpack.CUDA_HOST)
 
 
-def _capsule(data: Any, stream: int | None) -> object:
+def _capsule(data: Any, stream: int | None, may_copy: bool = True) -> object:
     try:
-        return data.__dlpack__(stream=stream, max_version=dlpack.VERSION)
+        return data.__dlpack__(
+            stream=stream, max_version=dlpack.VERSION, copy=None if may_copy else False
+        )
     except TypeError:
         # The standard's way to meet a producer from before version 1.
         return data.__dlpack__(stream=stream)
@@ -80,7 +105,7 @@ def _capsule(data: Any, stream: int | None) -> object:
 def _from_interface(operation: str, data: Any, context: Context) -> Layout:
     interface, device = data.__cuda_array_interface__, context.device
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
-    element = dlpack.shared_type(operation, dtype.name if dtype.isnative else dtype.str)
+    element = _shared_type(operation, dtype)
     address, read_only = interface["data"]
     if interface.get("mask") is not None:
         raise TypeError(f"{operation}: the array has masked cells; fill them first")

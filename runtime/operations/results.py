@@ -103,35 +103,37 @@ def check_out(
         )
 
 
-def _copy(key: Hashable, value: Value, result: Form, out: Array | None) -> Array:
+def _copy(name: str, key: Hashable, value: Value, result: Form, out: Array | None) -> Array:
     def add_launches(planner: Planner, sources: list[Source], target: Region) -> None:
         add_copy(planner, result.shape, sources[0], target)
 
-    return _run(("copy", key), (value,), result, out, add_launches)
+    return _run((name, "copy", key), (value,), result, out, add_launches)
 
 
-def copy_into(out: Array, value: Value) -> None:
+def copy_into(out: Array, value: Value, name: str = "copy") -> None:
     """Broadcasts and converts, as `out[...] = value` does. The value must fit."""
     if isinstance(value, Array) and may_overlap(value, out):
         if same_cells(value, out):
             return
         value = copied(value, value._form.element)
-    _copy("into", value, out._form, out)
+    _copy(name, "into", value, out._form, out)
 
 
-def copied(x: Array, element: ElementType, order: Shape | range | None = None) -> Array:
+def copied(
+    x: Array, element: ElementType, order: Shape | range | None = None, name: str = "copy"
+) -> Array:
     """A new array with its axes in `order`, by default that of `x`."""
     form, key = x._form, (element, order)
-    plan: Plan | None = form.plans.get(("copy", key, form))
+    plan: Plan | None = form.plans.get((name, "copy", key, form))
     if plan is not None:
         return plan(x)
     order = memory_order(form.strides) if order is None else order
-    return _copy(key, x, dense_form(form.context, element, form.shape, order), None)
+    return _copy(name, key, x, dense_form(form.context, element, form.shape, order), None)
 
 
 def converted(x: Array, element: ElementType) -> Array:
-    return x if x._form.element is element else copied(x, element)
+    return x if x._form.element is element else copied(x, element, name="astype")
 
 
-def filled(form: Form, value: Value) -> Array:
-    return _copy(form, value, form, None)
+def filled(form: Form, value: Value, name: str = "full") -> Array:
+    return _copy(name, form, value, form, None)

@@ -56,7 +56,7 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Array:
     element = element_type("astype", dtype)
     if not isinstance(x, Array):
         return upload("astype", "x", x, current_context(), element)
-    return x if not copy and x._form.element is element else copied(x, element)
+    return x if not copy and x._form.element is element else copied(x, element, name="astype")
 
 
 @operation
@@ -137,7 +137,7 @@ def concatenate(
     target = out if out is not None and direct else allocate(dense_form(context, element, shape))
     strides, start = target._form.strides, 0
     for part in parts:
-        copy_into(target._view(part.shape, strides, start * strides[along]), part)
+        copy_into(target._view(part.shape, strides, start * strides[along]), part, name)
         start += part.shape[along]
     if out is None:
         return target

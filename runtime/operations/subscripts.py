@@ -111,11 +111,13 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
         return
     source = as_value(name, "value", value, shared_context(name, (x, value)), form.element)
     if not isinstance(source, Array):
-        copy_into(view, as_type(name, "value", source, form.element))
+        copy_into(view, as_type(name, "value", source, form.element), name)
         return
     extra = max(source.ndim - view.ndim, 0)
     if not stretches_to(source.shape, (1,) * extra + view.shape):
         raise ValueError(f"setitem: value of shape {source.shape} does not fit shape {view.shape}")
     copy_into(
-        view, source._view(source.shape[extra:], source._form.strides[extra:]) if extra else source
+        view,
+        source._view(source.shape[extra:], source._form.strides[extra:]) if extra else source,
+        name,
     )

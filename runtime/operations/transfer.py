@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..array import Array, HostArray
+from ..array import Array, HostArray, allocate
 from ..context import Context, current_context
 from ..dispatch import operation
 from ..dtypes import DTypeLike, ElementType, element_type
@@ -70,81 +70,77 @@ def upload(
     element = element or natural_type(operation, name, host, context)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     order = range(host.ndim)[::-1] if fortran else None
-    own, form = (
-        carrier(operation, name, host, element),
-        dense_form(context, element, host.shape, order),
-    )
+    own = carrier(operation, name, host, element)
     check_range(operation, name, host, element)
-    with context.memory.using(()) as new_buffer:
-        result = Array(form, new_buffer(form.nbytes))
-        _write(result, host, own)
+    result = allocate(dense_form(context, element, host.shape, order))
+    _write(result, host, own)
     return result
 
 
 def write(operation: str, name: str, target: Array, host: HostArray) -> None:
     """Uploads into an array of the same shape, in stream order."""
-    element = target._form.element
-    own = carrier(operation, name, host, element)
-    check_range(operation, name, host, element)
-    with target.context.memory.using((), [target._buffer]):
-        _write(target, host, own)
+    own = carrier(operation, name, host, target._form.element)
+    check_range(operation, name, host, target._form.element)
+    _write(target, host, own)
 
 
 def _write(target: Array, host: HostArray, own: ElementType) -> None:
-    """The target is pinned, and the data travels as `own`."""
-    context = target.context
+    """The data travels as `own`."""
     if not host.size:
         return
     if not host.flags.c_contiguous:
         order = memory_order(host.strides)
         target, host = _ordered(target, order), host.transpose(order)
-    if context.memory.recording is not None:
-        # The graph gets a constant of its own, so that each replay starts from these values.
-        constant = context.memory.from_host(_bytes(np.array(host, own.numpy, order="C")))
-        copy_into(target, Array(dense_form(context, own, host.shape), constant))
-    elif own is target._form.element and target._form.is_contiguous:
-        _send(target, host)
-    else:
-        with _staging(target, own) as staging:
-            for part, chunk, cells in _chunks(target, staging):
-                _send(chunk, host[cells])
-                copy_into(part, chunk)
+    form = target._form
+    context, memory = form.context, form.context.memory
+    with context.lock:
+        if memory.recording is not None:
+            # The graph gets a constant of its own, so that each replay starts from these values.
+            constant = memory.from_host(_bytes(np.array(host, own.numpy, order="C")))
+            copy_into(target, Array(dense_form(context, own, host.shape), constant))
+        elif own is form.element and form.is_contiguous:
+            _send(target, host)
+        else:
+            with memory.using((), [target._buffer]), _staging(target, own) as staging:
+                for part, chunk, cells in _chunks(target, staging):
+                    _send(chunk, host[cells])
+                    copy_into(part, chunk, "astype")
 
 
 def _send(target: Array, host: HostArray) -> None:
     content = _bytes(np.asarray(host, target.dtype, order="C"))
-    with target.context.running("upload"):
-        target.context.memory.store.transfers.upload(_address(target), content)
+    context, buffer = target._form.context, target._buffer
+    with context.memory.holding((), (buffer,)), context.running("upload"):
+        context.memory.store.transfers.upload(buffer.address + target._offset, content)
 
 
 def _read(x: Array, host: HostArray) -> None:
-    buffer, context = x._buffer, x.context
+    buffer = x._buffer
     if not buffer.address and buffer.host is not None:
         if host.size:
             host[...] = np.ndarray(x.shape, x.dtype, buffer.host.content, x._offset, x.strides)
-        return
-    with context.memory.using([buffer]):
-        if x._form.is_contiguous:
-            _receive(host, x)
-        else:
-            with _staging(x, x._form.element) as staging:
-                for part, chunk, cells in _chunks(x, staging):
-                    copy_into(chunk, part)
-                    _receive(host[cells], chunk)
+    elif x._form.is_contiguous:
+        _receive(host, x)
+    else:
+        with x.context.memory.using([buffer]), _staging(x, x._form.element) as staging:
+            for part, chunk, cells in _chunks(x, staging):
+                copy_into(chunk, part)
+                _receive(host[cells], chunk)
 
 
 def _receive(host: HostArray, x: Array) -> None:
-    with x.context.running("download"):
-        x.context.memory.store.transfers.download(_bytes(host), _address(x))
+    context, buffer = x._form.context, x._buffer
+    with context.memory.holding((buffer,)), context.running("download"):
+        context.memory.store.transfers.download(_bytes(host), buffer.address + x._offset)
 
 
 @contextmanager
 def _staging(x: Array, element: ElementType) -> Iterator[Array]:
     """A pinned array through which x passes in chunks."""
     memory = x.context.memory
-    limit = memory.store.limit
-    room = min(_MOST_CHUNK_BYTES, limit // _CHUNK_SHARE, (limit - x._buffer.cost) // 2)
-    form = dense_form(x.context, element, (max(min(room // element.size, x.size), 1),))
+    most = min(_MOST_CHUNK_BYTES, memory.store.limit // _CHUNK_SHARE, x.size * element.size)
+    cells = memory.store.room_for(most) // element.size
+    form = dense_form(x.context, element, (max(cells, 1),))
     with memory.using(()) as new_buffer:
         yield Array(form, new_buffer(form.nbytes))
 
@@ -162,10 +158,5 @@ def _ordered(x: Array, order: Shape) -> Array:
     return x._view(pick(x.shape, order), pick(x._form.strides, order))
 
 
-def _address(x: Array) -> int:
-    assert x._buffer.pins
-    return x._buffer.address + x._offset
-
-
 def _bytes(host: HostArray) -> Bytes:
-    return host.reshape(-1).view(np.uint8)
+    return host.ravel().view(np.uint8)
