@@ -146,6 +146,7 @@ def test_an_unused_capsule_unpins_too(context):
 def test_imports_of_the_same_memory_are_known_to_overlap(context):
     x = rt.arange(5000.0)
     one, other = (rt.from_dlpack(Exporter(view)) for view in (x[:-1], x[1:]))
+    # With a plan already cached, the quick path has to notice.
     rt.add(rt.zeros(4999), 1, out=rt.zeros(5000)[1:])
     rt.add(one, 1, out=other)
     rt.add(one, 1, out=x[1:])

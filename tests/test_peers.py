@@ -1,7 +1,6 @@
 """Exchange with PyTorch, CuPy and JAX themselves."""
 
 import gc
-import os
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -19,8 +18,11 @@ both_protocols = pytest.mark.parametrize("protocol", ["dlpack", "interface"])
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
+def torch(device):
+    module = pytest.importorskip("torch")
+    if device != "sim" and not module.cuda.is_available():
+        pytest.skip("this build of PyTorch has no CUDA")
+    return module
 
 
 @pytest.fixture
@@ -66,8 +68,8 @@ def test_cupy_both_ways(context, cupy, protocol):
 
 
 @on_gpu
-def test_jax_both_ways(context, suffix):
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jax_both_ways(context, suffix, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)
     x = rt.asarray(VALUES, suffix) + 1
