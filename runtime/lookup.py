@@ -66,16 +66,17 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
 
     harmless = {int, bool, type(None), *([float] if element.floating else [])}
 
-    def needs_no_check(arguments: tuple[Any, ...]) -> bool:
-        for one in arguments:
-            if not (one._form.element is element if type(one) is Array else type(one) in harmless):
-                return False
-        return type(arguments[0]) is Array and parameters[0] in _OPERANDS
+    # Arrays of the right type and plain numbers need no closer look, if an array leads.
+    leads_with_operand = parameters[0] in _OPERANDS
 
     @functools.wraps(function)
     def fixed(*arguments: Any, **options: Any) -> Any:
-        if arguments and needs_no_check((*arguments, *options.values())):
-            return function(*arguments, **options)
+        for one in (*arguments, *options.values()) if options else arguments:
+            if not (one._form.element is element if type(one) is Array else type(one) in harmless):
+                break
+        else:
+            if leads_with_operand and arguments and type(arguments[0]) is Array:
+                return function(*arguments, **options)
         named = dict(zip(parameters, arguments, strict=False))
         if len(named) < len(arguments) or named.keys() & options.keys():
             return function(*arguments, **options)  # Raises Python's own error for such a call.
