@@ -90,6 +90,16 @@ def test_an_unchanged_array_is_sent_to_the_host_once_and_in_its_own_type(make_co
     assert (x[-2:] + 0).numpy().tolist() == [1, 2]
 
 
+def test_a_page_locked_copy_may_go_while_its_upload_is_queued(make_context):
+    make_context(memory_limit=3 * MIB)
+    blocks = [rt.full(MIB // 4, float(n), "f") for n in range(5)]
+    totals = [block[::4096].sum() for _ in range(4) for block in blocks]
+    for block in blocks:
+        block[::4096] += 1
+    totals += [blocks.pop(0)[::4096].sum() for _ in range(5)]
+    assert [float(total) / 64 for total in totals] == [0, 1, 2, 3, 4] * 4 + [1, 2, 3, 4, 5]
+
+
 WRITES = {
     "out": lambda x: rt.negative(x[:1], out=x[:1]),
     "number": lambda x: x.__setitem__(0, -1),

@@ -43,7 +43,7 @@ class Store:
         release_others: Callable[[], None],
     ) -> None:
         self.limit, self.transfers = settings.limit_on(device), Transfers(device)
-        self.host_copies = HostCopies(device, settings.limit_on_host())
+        self.host_copies = HostCopies(device, self.transfers, settings.limit_on_host())
         self.buffers: set[Buffer] = set()
         self.reserved_bytes = self.peak_bytes = 0
         self.allocations = self.evictions = self.restores = 0
@@ -92,8 +92,7 @@ class Store:
         assert buffer.host is not None
         buffer.address = self._obtain(buffer.size)
         try:
-            self.host_copies.prepare_restore(buffer.host)
-            self.transfers.upload(buffer.address, buffer.host.content)
+            self.host_copies.upload(buffer.address, buffer.host)
         except BaseException:
             self._free(buffer)
             raise

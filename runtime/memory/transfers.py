@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..devices.base import Device, Lane
+from ..devices.base import Device, Event, Lane
 from .interrupts import Uninterrupted
 
 Bytes: TypeAlias = "np.ndarray[Any, np.dtype[np.uint8]]"
@@ -67,15 +67,21 @@ class Transfers:
         device, size = self._device, host.size
         if size <= _TINY_BYTES:
             host = host.copy()
-        if size > _TINY_BYTES and device.is_page_locked(host.ctypes.data):
-            device.upload(address, host.ctypes.data, size)
-            device.mark().wait()
-        elif size > self._most_direct:
+        elif device.is_page_locked(host.ctypes.data):
+            self.queue_upload(address, host).wait()
+            return
+        if size > self._most_direct:
             with Uninterrupted():
                 self._share_out(_send, address, host)
         elif size:
             device.upload(address, host.ctypes.data, size)
         self.bytes_to_device += size
+
+    def queue_upload(self, address: int, host: Bytes) -> Event:
+        """From page-locked memory, which must stay as it is until the event is reached."""
+        self._device.upload(address, host.ctypes.data, host.size)
+        self.bytes_to_device += host.size
+        return self._device.mark()
 
     def download(self, host: Bytes, address: int) -> None:
         """The host's memory holds the values after the next wait for the stream."""

@@ -15,6 +15,8 @@ from .regions import Region, Source, Uniform, cut, fits_index_map
 
 # Below this, the rows and columns of a plane share cache lines and a plain gather is as fast.
 _LEAST_TRANSPOSED_PLANE = 1024
+# Fewer rows leave most of a box empty, and a gather reads them as that many streams.
+_LEAST_TRANSPOSED_ROWS = 5
 _CUT_COST = 4
 _ROWS_WITH_HALO = 64
 
@@ -106,7 +108,8 @@ def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -
         return False
     columns = _fastest_run(shape, x.strides, [axis for axis in axes if axis != out_fastest])
     rows = _fastest_run(shape, out.strides, [axis for axis in axes if axis not in columns])
-    if prod(pick(shape, rows + columns)) < _LEAST_TRANSPOSED_PLANE:
+    height, width = prod(pick(shape, rows)), prod(pick(shape, columns))
+    if height < _LEAST_TRANSPOSED_ROWS or height * width < _LEAST_TRANSPOSED_PLANE:
         return False
 
     layers = [axis for axis in memory_order(out.strides, axes) if axis not in rows + columns]

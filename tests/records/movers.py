@@ -20,7 +20,10 @@ def mover(name, reference, calls, *errors, **settings):
 
 
 def copies(draw):
-    return [Call(draw(*shape)) for shape in [(), (0, 4), (9,), (130, 67), (3, 40, 36), (700, 3)]]
+    return [
+        Call(draw(*shape))
+        for shape in [(), (0, 4), (9,), (130, 67), (3, 40, 36), (700, 3), (3, 6001)]
+    ]
 
 
 def setitem_reference(x, key, value):
