@@ -41,8 +41,8 @@ def row(result: Result, libraries: Sequence[str]) -> str:
     cells = [
         result.work,
         result.precision,
-        _time(result.floor),
-        *(_time(result.times.get(name)) for name in libraries),
+        _time(result.floor, result),
+        *(_time(result.times.get(name), result) for name in libraries),
         f"{result.ours / result.floor:.2f}" if result.floor else "",
         f"{result.speedup:.2f}" if result.speedup else "",
         "; ".join(filter(None, [_verdict(result), *result.notes])),
@@ -50,10 +50,10 @@ def row(result: Result, libraries: Sequence[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def _time(microseconds: float | None) -> str:
+def _time(microseconds: float | None, result: Result) -> str:
     if microseconds is None:
         return ""
-    if microseconds >= 3e5:
+    if microseconds >= 3e5 or result.group in ("start", "build"):
         return f"{microseconds / 1e6:.2f} s"
     return f"{microseconds:.{0 if microseconds >= 100 else 1}f}"
 
@@ -63,7 +63,7 @@ def _verdict(result: Result) -> str:
         return ""
     factor = result.target.factor
     kind = result.target.kind
-    bound = _time(factor) if kind == "time" else f"{factor} x {kind}"
+    bound = _time(factor, result) if kind == "time" else f"{factor} x {kind}"
     behind = result.speedup is not None and result.speedup < _LEAST_SPEEDUP
     verdict = "met" if result.meets_target else "**missed**"
     return f"{bound}: {verdict}" + (", **behind a peer**" if behind else "")
