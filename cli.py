@@ -139,12 +139,18 @@ def _out_of_date(differences: list[files.Difference]) -> str:
 @main.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each kernel's parameters.")
 def list_command(as_json: bool) -> None:
-    """List the operations and their precision suffixes."""
+    """List the operations and library wrappers, with their precision suffixes."""
     if as_json:
         click.echo(json.dumps(catalogue.describe(PRECAST), indent=1))
         return
     for operation in PRECAST.operations:
         click.echo(f"{operation.name:20}{' '.join(operation.suffixes):14}{operation.summary}")
+    click.echo("\nLibrary wrappers, in precast.generated:")
+    for library in PRECAST.libraries:
+        for routine in library.routines:
+            name = f"{library.name}.{routine.name}"
+            suffixes = " ".join(precision.suffix for precision in routine.precisions)
+            click.echo(f"{name:38}{suffixes:10}{routine.summary}")
 
 
 @main.command()

@@ -48,6 +48,12 @@ def describe(package: Package) -> dict[str, Any]:
             for operation in package.operations
         },
         "functions": {k.symbol(v): function(k, v) for k in package.kernels for v in k.variants},
+        "wrappers": {
+            f"{name}.{routine.name}": routine.symbol(precision)
+            for library in package.libraries
+            for name, (precision, routines) in library.modules().items()
+            for routine in routines
+        },
     }
 
 

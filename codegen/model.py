@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from .errors import GenerationError
 from .expressions import Expression, Input
+
+if TYPE_CHECKING:
+    from .libraries import Library
 
 # A parameter's element type is one of these two, which follow the kernel, or a fixed suffix.
 STORAGE = "storage"
@@ -152,10 +156,15 @@ class Package:
     precisions: tuple[Precision, ...]
     records: tuple[Record, ...]
     operations: tuple[Operation, ...]
+    libraries: tuple[Library, ...] = ()
 
     def __post_init__(self) -> None:
         _refuse_repeats("operation", (operation.name for operation in self.operations))
         _refuse_repeats("kernel", (kernel.name for kernel in self.kernels))
+        _refuse_repeats(
+            "routine",
+            (f"{one.name}.{each.name}" for one in self.libraries for each in one.routines),
+        )
         _refuse_repeats("precision", (precision.suffix for precision in self.precisions))
 
     @property

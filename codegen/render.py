@@ -94,8 +94,18 @@ class _Renderer:
             ),
             "types.cuh": self.headers["types.cuh"],
             **{f"{module.name}.cu": module.source.text for module in modules},
+            **self._wrappers(),
         }
         return Rendering(package, files, modules, self._header("simulator.h"))
+
+    def _wrappers(self) -> dict[str, str]:
+        files = {"binding.py": self._file("binding.py")} if self.package.libraries else {}
+        for library in self.package.libraries:
+            for name, (precision, routines) in library.modules().items():
+                files[f"{name}.py"] = self._file(
+                    "library.py", library=library, precision=precision, routines=routines
+                )
+        return files
 
     def _expand(self, template: str, **context: object) -> str:
         try:

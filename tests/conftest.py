@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import importlib.metadata
 import subprocess
 
 import pytest
@@ -31,6 +32,13 @@ def why_no_gpu():
     return None
 
 
+@functools.cache
+def has_libraries():
+    """As wheels, since a system's toolkit would hide a mistake in the extras."""
+    installed = {one.name.replace("_", "-") for one in importlib.metadata.distributions()}
+    return installed >= {"nvidia-cusolver", "nvidia-cuda-crt", "nvidia-cuda-cccl"}
+
+
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         subprocess.run([*GEN, "build", "--arch", "sim"], check=True)
@@ -41,6 +49,8 @@ def pytest_sessionstart(session):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())
+    if item.get_closest_marker("libs") and not has_libraries():
+        pytest.skip("needs the extras libs and headers")
 
 
 def pytest_addoption(parser):

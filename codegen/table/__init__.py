@@ -1,7 +1,8 @@
-"""The table: every precision, argument record, kernel and operation of Precast."""
+"""The table: Precast's precisions, argument records, kernels, operations and libraries."""
 
 from ..model import Package
 from . import cellwise, creation, indexed, lines, movement
+from .libraries import LIBRARIES
 from .precisions import PRECISIONS
 from .records import CONSTANTS, RECORDS
 
@@ -17,4 +18,5 @@ PRECAST = Package(
         *indexed.OPERATIONS,
         *creation.OPERATIONS,
     ),
+    libraries=LIBRARIES,
 )
