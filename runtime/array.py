@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from .dispatch import OPERATIONS, PROTOCOLS
 from .dtypes import DTypeLike
 from .forms import Form, form_of
 from .memory.buffers import Buffer
-from .shapes import Shape
+from .shapes import Shape, pick
 
 HostArray: TypeAlias = "np.ndarray[Any, Any]"
 ArrayLike: TypeAlias = "Array | HostArray | np.number[Any] | float | list[Any] | tuple[Any, ...]"
@@ -71,6 +71,9 @@ class Array:
         offset = self._offset + cells * own.element.size
         form = form_of(own.context, own.element, shape, strides, offset, own.writable)
         return Array(form, self._buffer, offset, self if self._base is None else self._base)
+
+    def _permuted(self, order: Sequence[int]) -> Array:
+        return self._view(pick(self._form.shape, order), pick(self._form.strides, order))
 
     @property
     def context(self) -> Context:

@@ -80,7 +80,7 @@ class Context:
         self._profile, self._waits = Profile() if profile else None, synchronize
         self._images: dict[Hashable, Image] = {}
         self._functions: dict[Signature, Function] = {}
-        self._shut = weakref.finalize(self, _shut, self.memory, os.getpid())
+        self._shut = weakref.finalize(self, self.memory.close)
         # At exit the driver frees everything, and may be gone before a finalizer runs.
         self._shut.atexit = False
 
@@ -187,11 +187,6 @@ class Context:
 
 def default_device() -> str:
     return os.environ.get("PRECAST_DEVICE") or "cuda:0"
-
-
-def _shut(memory: Memory, owner: int) -> None:
-    if os.getpid() == owner:
-        memory.close()
 
 
 _entered: ContextVar[tuple[Context, ...]] = ContextVar("precast_contexts", default=())

@@ -17,6 +17,8 @@ from .dtypes import BY_SUFFIX, ElementType
 from .shapes import Shape
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+# Streams, as DLPack and the driver number them. To the driver, 0 is the legacy stream too.
+NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
 VERSION = (1, 0)
 _KINDS = ("int", "uint", "float", "handle", "bfloat")
 _READ_ONLY, _IS_COPIED = 1, 2

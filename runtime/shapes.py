@@ -58,6 +58,10 @@ def pick(values: Sequence[int], axes: Iterable[int]) -> Shape:
     return tuple([values[axis] for axis in axes])
 
 
+def offset_of(index: Iterable[int], strides: Iterable[int]) -> int:
+    return sum(map(int.__mul__, index, strides))
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """Strides with no gaps. `order` lists the axes from slowest to fastest, by default as in C."""
     strides, step = [0] * len(shape), 1

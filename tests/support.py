@@ -1,6 +1,7 @@
 """Comparing results, and placing arrays in awkward layouts or on the host."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +103,12 @@ class Exporter:
 
     def __init__(self, x):
         self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+def copy_sources(target):
+    """What the package is made of, with no build products."""
+    skipped = shutil.ignore_patterns("bin", "__pycache__")
+    for folder in ("codegen", "generated", "runtime", "templates"):
+        shutil.copytree(ROOT / folder, target / folder, ignore=skipped)
+    for name in ("cli.py", "py.typed"):
+        shutil.copy(ROOT / name, target)

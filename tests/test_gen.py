@@ -14,7 +14,7 @@ from precast.codegen.compilers import Nvrtc
 from precast.codegen.render import render
 from precast.codegen.table import PRECAST
 from precast.runtime.loader import BUILT_IN
-from tests.support import ROOT, run
+from tests.support import copy_sources, run
 
 BUILT = BUILT_IN.folder
 ADD = "from precast import runtime as rt; x = rt.asarray([1, 2], 'f'); print((x + x).numpy())"
@@ -32,10 +32,7 @@ class Checkout:
     def __init__(self, root):
         self.root, self.generated = root, root / "generated"
         self.bin = self.generated / "bin"
-        skipped = shutil.ignore_patterns("bin", "__pycache__")
-        for folder in ("codegen", "generated", "runtime", "templates"):
-            shutil.copytree(ROOT / folder, root / folder, ignore=skipped)
-        shutil.copy(ROOT / "cli.py", root)
+        copy_sources(root)
         shutil.copytree(BUILT / "sim", self.bin / "sim")
 
     def command(self, code="from precast.cli import main; main(prog_name='gen')"):

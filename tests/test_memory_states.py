@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 )
 
 from precast import runtime as rt
-from tests.support import POLICIES
+from tests.support import POLICIES, evict_all
 
 LIMIT = 48 << 10
 picks, numbers = st.integers(0, 999), st.integers(-99, 99)
@@ -126,7 +126,7 @@ class Arrays(RuleBasedStateMachine):
     @rule(failure=failures)
     def evict(self, failure):
         with self.failing(failure):
-            rt.empty((LIMIT - self.context.stats().pinned_bytes) // 8)
+            evict_all(self.context)
 
     @invariant()
     def nothing_is_lost_and_the_limit_holds(self):

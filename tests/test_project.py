@@ -8,9 +8,8 @@ from importlib.util import resolve_name
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.support import ROOT, copy_sources, run
 
-SHIPPED = ("codegen", "generated", "runtime", "templates")
 # Each part of the runtime may use only those before it.
 RUNTIME_LAYERS = [
     *("errors", "dtypes", "shapes", "dispatch", "dlpack", "devices", "loader", "faults", "stats"),
@@ -52,11 +51,8 @@ def test_the_runtime_is_layered():
 
 
 def test_the_wheel_holds_every_source_under_one_name(tmp_path):
-    source, skipped = tmp_path / "source", shutil.ignore_patterns("bin", "__pycache__")
-    for folder in SHIPPED:
-        shutil.copytree(ROOT / folder, source / folder, ignore=skipped)
-    for name in ("cli.py", "py.typed"):
-        shutil.copy(ROOT / name, source)
+    source = tmp_path / "source"
+    copy_sources(source)
     wanted = {f"precast/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)

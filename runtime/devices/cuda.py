@@ -9,11 +9,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from ...generated.records import THREADS
+from ..dlpack import CUDA, LEGACY_STREAM
 from ..errors import BuildError, DeviceError
 from .base import Device, Event, Function, Image, Lane
 from .driver import PrimaryContext, call, failure, gpus
 from .streams import (
-    LEGACY_STREAM,
     CudaEvent,
     CudaGraph,
     CudaLane,
@@ -24,7 +24,6 @@ from .streams import (
 
 _OLDEST = 75
 _OVERLAPS_LAUNCHES_FROM = 90
-_DLPACK_CUDA = 2
 _Status = driver.CUresult
 _Pointer = driver.CUpointer_attribute
 _UNUSABLE_IMAGE = (
@@ -60,7 +59,7 @@ class CudaDevice(Device):
             *(f"sm_{number}" for number in older if number // 10 == gpu.capability // 10),
             *(f"compute_{number}" for number in older),
         )
-        self.dlpack_device = (_DLPACK_CUDA, ordinal)
+        self.dlpack_device = (CUDA, ordinal)
         self.context = context = _primary_context(ordinal)
         # The library's stream object is kept, so that it does not destroy the stream.
         self._adopted = adopted

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from ...generated.records import PACKET_BYTES, THREADS
+from ..dlpack import CPU
 from ..errors import BuildError, DeviceError
+from ..shapes import round_up
 from .base import Device, Event, Function, Image, Lane
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
 _GUARD_BYTES = 4 * PACKET_BYTES
 _INTACT_GUARD = np.full(_GUARD_BYTES // 2, _POISON).tobytes()
-_DLPACK_CPU = 1
 _libraries: dict[tuple[str, int], ctypes.PyDLL] = {}
 
 
@@ -32,7 +33,7 @@ class Simulator(Device):
 
     name = architecture = "sim"
     targets = ("sim",)
-    dlpack_device = (_DLPACK_CPU, 0)
+    dlpack_device = (CPU, 0)
     stream = None
     multiprocessors = 2
     staging_bytes = 1 << 16
@@ -77,7 +78,7 @@ class Simulator(Device):
         if size > self.available_bytes():
             raise MemoryError("the simulator is full")
         memory = np.full((size + 2 * _GUARD_BYTES + PACKET_BYTES) // 2, _POISON)
-        address = -(-memory.ctypes.data // PACKET_BYTES) * PACKET_BYTES + _GUARD_BYTES
+        address = round_up(memory.ctypes.data, PACKET_BYTES) + _GUARD_BYTES
         self._blocks[address] = (memory, size)
         self._used += size
         return address

@@ -10,11 +10,10 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..dlpack import LEGACY_STREAM, PER_THREAD_STREAM
 from .base import Event, Lane
 from .driver import PrimaryContext, call, failure
 
-# As the driver and DLPack number them. Handle 0 is the legacy stream too.
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 # Waiting for a whole context would spoil a capture that is under way on another thread.
 _capture_lock = threading.RLock()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+from ..shapes import round_up
 from .host_copies import HostCopy
 
 # What the driver's pool rounds a block up to.
@@ -14,7 +15,7 @@ _GRANULE = 512
 
 def cost_of(size: int) -> int:
     """What a block counts against the limit."""
-    return max(-(-size // _GRANULE), 1) * _GRANULE
+    return round_up(max(size, 1), _GRANULE)
 
 
 class Pin(Enum):

@@ -216,6 +216,8 @@ class Memory:
 
     def close(self) -> None:
         """Frees all but what other libraries still use, which is freed when they are done."""
+        if os.getpid() != self._pid:
+            return
         with self.working():
             self.closed = self.careful = True
             self.store.release_cached()

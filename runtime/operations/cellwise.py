@@ -26,7 +26,7 @@ from .operands import (
     shapes_of,
     shared_context,
 )
-from .results import Value, check_out, compute, kinds, overwrites
+from .results import Value, compute, kinds, overwrites
 
 _NO_PLANS: dict[Hashable, Plan] = {}
 _MOST_DECIMALS = 308
@@ -83,11 +83,10 @@ def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, na
     if not any(isinstance(value, Array) for value in deciding):
         deciding = list(values.values())
     precision = common_type(context, deciding, BUILT_IN.has(kernel, INT64))
-    if precision is INT32 and registry.KERNELS[kernel].family == "logic":
-        # A number that int32 cannot hold can still be compared with it.
-        precision = (
-            INT64 if any(isinstance(one, int) and abs(one) >= 2**31 for one in deciding) else INT32
-        )
+    # A number that int32 cannot hold can still be compared with it.
+    compares_int32 = precision is INT32 and registry.KERNELS[kernel].family == "logic"
+    if compares_int32 and any(isinstance(one, int) and abs(one) >= 2**31 for one in deciding):
+        precision = INT64
     signature = BUILT_IN.signature(kernel, precision)
     given: list[Value] = []
     for parameter, value in values.items():
@@ -104,9 +103,7 @@ def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, na
     # `apply` may find this plan only where the operands' own kinds decide all of it.
     decided = kinds(given) == kinds(operands) and shape == broadcast_shape(name, shapes)
     key = (kernel,) if decided else (kernel, "converted", result)
-    if out is not None:
-        check_out(name, out, context, shape, precision)
-    return compute(key, given, result, out, add_launches, in_place=True)
+    return compute(key, given, result, out, add_launches, in_place=True, name=name)
 
 
 def _result_shape(name: str, shapes: dict[str, Shape], out: object) -> Shape:

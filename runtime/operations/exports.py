@@ -16,8 +16,6 @@ from .imports import imported
 from .results import copied
 from .transfer import to_numpy, upload
 
-_UNORDERED, _LEGACY_STREAM = -1, 1
-
 
 class _Export:
     """A DLPack pin, which ends when this is collected."""
@@ -49,16 +47,16 @@ def to_dlpack(
         host = to_numpy(x)
         layout = Layout(host.ctypes.data, element, host.shape, host.strides, writable=True)
         return dlpack.make_capsule(layout, (dlpack.CPU, 0), host, max_version, is_copy=True)
-    if stream is not None and (not isinstance(stream, int) or stream < _UNORDERED):
+    if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_STREAM):
         raise TypeError(f"__dlpack__: stream must be a stream's handle, not {stream!r}")
 
     # Negative strides make PyTorch abort the process.
     is_copy = any(stride < 0 for stride in x.strides) if copy is None else copy
     x = copied(x, element) if is_copy else x
-    consumer = stream or _LEGACY_STREAM
+    consumer = stream or dlpack.LEGACY_STREAM
     with x.context.memory.using([x._buffer]):
         export = _Export(x, other_streams=consumer != device.stream)
-        if consumer != _UNORDERED:
+        if consumer != dlpack.NO_STREAM:
             device.hold_back(consumer)
         return dlpack.make_capsule(_layout(x), device.dlpack_device, export, max_version, is_copy)
 

@@ -36,11 +36,19 @@ def natural_type(operation: str, name: str, host: HostArray, context: Context) -
     own = held_as(host.dtype)
     if own is not None:
         return (context.precision or own) if own.floating else own
-    return INT64 if carrier(operation, name, host, INT64) is INT64 else context.default_float
+    return INT64 if _stand_in(operation, name, host, INT64) is INT64 else context.default_float
 
 
 def carrier(operation: str, name: str, host: HostArray, wanted: ElementType) -> ElementType:
-    """The type in which host data travels on its way to becoming `wanted`."""
+    """The type in which host data travels on its way to becoming `wanted`, which must hold it."""
+    own = _stand_in(operation, name, host, wanted)
+    if host.size and not wanted.floating and not np.can_cast(host.dtype, wanted.numpy):
+        for value in (host.min(), host.max()):
+            whole_number(operation, name, value.item(), wanted)
+    return own
+
+
+def _stand_in(operation: str, name: str, host: HostArray, wanted: ElementType) -> ElementType:
     kind, size = host.dtype.kind, host.dtype.itemsize
     if own := held_as(host.dtype):
         return own
@@ -51,12 +59,6 @@ def carrier(operation: str, name: str, host: HostArray, wanted: ElementType) -> 
     raise TypeError(
         f"{operation}: {name} has dtype {host.dtype}, but only real numbers are supported"
     )
-
-
-def check_range(operation: str, name: str, host: HostArray, element: ElementType) -> None:
-    if host.size and not element.floating and not np.can_cast(host.dtype, element.numpy):
-        for value in (host.min(), host.max()):
-            whole_number(operation, name, value.item(), element)
 
 
 def whole_number(operation: str, name: str, value: float, element: ElementType) -> int:

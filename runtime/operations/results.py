@@ -34,14 +34,15 @@ def compute(
     add_launches: AddLaunches,
     *,
     in_place: bool = False,
+    name: str = "",
 ) -> Array:
-    """Runs the plan for `key`, which starts with the operation's name.
+    """Runs the plan for `key`, which starts with the operation's name unless `name` gives it.
 
     The plan is cached under the key followed by the kinds of the values and of `out`. `in_place`
     says that the kernels may write each cell over the same cell of an input.
     """
     if out is not None:
-        check_out(str(key[0]), out, result.context, result.shape, result.element)
+        check_out(name or str(key[0]), out, result.context, result.shape, result.element)
         direct = out._form.element is result.element and out.ndim <= MAX_RANK
         if not direct or overwrites(out, values, in_place):
             copy_into(out, compute(key, values, result, None, add_launches))

@@ -18,7 +18,6 @@ from ..shapes import (
     dense_strides,
     integers,
     merged,
-    pick,
 )
 from .operands import as_array, as_values, common_type, shared_context
 from .results import check_out, copied, copy_into, overwrites
@@ -66,7 +65,7 @@ def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     order = range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: axes {axes} do not name each axis of shape {x.shape}")
-    return x._view(pick(x.shape, order), pick(x._form.strides, order))
+    return x._permuted(order)
 
 
 @operation

@@ -16,8 +16,8 @@ from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..memory.transfers import Bytes
 from ..planning.regions import cut
-from ..shapes import Shape, dense_strides, memory_order, pick
-from .host_data import carrier, check_range, host_array, natural_type
+from ..shapes import dense_strides, memory_order, offset_of
+from .host_data import carrier, host_array, natural_type
 from .imports import imported, is_on_gpu
 from .results import converted, copy_into
 
@@ -50,7 +50,7 @@ def to_numpy(x: Array) -> HostArray:
         host = ordered_host = np.empty(form.shape, form.element.numpy)
     else:
         order = memory_order(form.strides)
-        x = _ordered(x, order)
+        x = x._permuted(order)
         ordered_host = np.empty(x.shape, form.element.numpy)
         host = ordered_host.transpose(np.argsort(order).tolist())
     with context.lock:
@@ -71,7 +71,6 @@ def upload(
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     order = range(host.ndim)[::-1] if fortran else None
     own = carrier(operation, name, host, element)
-    check_range(operation, name, host, element)
     result = allocate(dense_form(context, element, host.shape, order))
     _write(result, host, own)
     return result
@@ -79,9 +78,7 @@ def upload(
 
 def write(operation: str, name: str, target: Array, host: HostArray) -> None:
     """Uploads into an array of the same shape, in stream order."""
-    own = carrier(operation, name, host, target._form.element)
-    check_range(operation, name, host, target._form.element)
-    _write(target, host, own)
+    _write(target, host, carrier(operation, name, host, target._form.element))
 
 
 def _write(target: Array, host: HostArray, own: ElementType) -> None:
@@ -90,7 +87,7 @@ def _write(target: Array, host: HostArray, own: ElementType) -> None:
         return
     if not host.flags.c_contiguous:
         order = memory_order(host.strides)
-        target, host = _ordered(target, order), host.transpose(order)
+        target, host = target._permuted(order), host.transpose(order)
     form = target._form
     context, memory = form.context, form.context.memory
     with context.lock:
@@ -149,13 +146,9 @@ def _chunks(x: Array, staging: Array) -> Iterator[tuple[Array, Array, Any]]:
     """Parts of x in C order, each with a view of `staging` in its shape and its NumPy subscript."""
     strides = x._form.strides
     for start, shape in cut(x.shape, staging.size):
-        part = x._view(shape, strides, sum(map(int.__mul__, start, strides)))
+        part = x._view(shape, strides, offset_of(start, strides))
         cells = (slice(first, first + size) for first, size in zip(start, shape, strict=True))
         yield part, staging._view(shape, dense_strides(shape)), (*cells, ...)
-
-
-def _ordered(x: Array, order: Shape) -> Array:
-    return x._view(pick(x.shape, order), pick(x._form.strides, order))
 
 
 def _bytes(host: HostArray) -> Bytes:

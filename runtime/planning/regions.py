@@ -12,7 +12,7 @@ from ...generated.records import MAX_RANK, PACKET_BYTES, Divisor, IndexMap, Step
 from ..dtypes import ElementType
 from ..forms import Form
 from ..launch import Address, Number, Operand
-from ..shapes import Shape, broadcast_strides, ceil_div, merged, pick
+from ..shapes import Shape, broadcast_strides, ceil_div, merged, offset_of, pick
 
 
 class Piece(NamedTuple):
@@ -61,7 +61,7 @@ class Region(NamedTuple):
     def operand(self, piece: Piece, lanes: int = 1) -> Operand:
         """The piece, indexed in C order by a kernel whose packets have `lanes` cells."""
         size = self.element.size
-        address, _, _, misalignment = self.moved(sum(map(int.__mul__, piece.start, self.strides)))
+        address, _, _, misalignment = self.moved(offset_of(piece.start, self.strides))
         (length, stride), *outer = merged(piece.shape, self.strides) or [(1, 0)]
         aligned = misalignment % min(lanes * size, PACKET_BYTES) == 0
         unbroken = not outer or length % lanes == 0

@@ -11,7 +11,7 @@ from math import prod
 from typing import TypeVar
 
 from ...generated.records import THREADS
-from ..shapes import Shape, memory_order
+from ..shapes import Shape, memory_order, offset_of
 from .boxes import LINE_BYTES
 from .regions import Region, Source, Uniform, arrays_among
 
@@ -64,7 +64,7 @@ def traversals(
                 *map(int.__mul__, within, sizes),
                 *within,
             )
-            return one.moved(sum(map(int.__mul__, within, starts)))._replace(strides=strides)
+            return one.moved(offset_of(starts, within))._replace(strides=strides)
 
         tiled = (*(shape[axis] for axis in others), *counts, *widths)
         yield tiled, {name: retiled(one) for name, one in sources.items()}, retiled(out)
