@@ -15,16 +15,16 @@ import click
 from precast import runtime as rt
 from precast.runtime.devices.driver import gpus
 
-from . import device, graphs, memory, processes, report, work
-from .libraries import PEERS, CompiledTorch, Library
+from . import device, graphs, linalg, memory, problems, processes, report, work
+from .libraries import PEERS, CompiledTorch, Library, Vendor
 from .results import Result
 
-GROUPS = ("start", "calls", "dense", "memory", "graphs", "build")
+GROUPS = ("start", "calls", "dense", "linalg", "memory", "graphs", "build")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
-@click.option("--match", default="", help="Only the calls and dense rows that this pattern finds.")
+@click.option("--match", default="", help="Only those calls, dense and linalg rows that match.")
 @click.option("--seed", type=int, help="Also time odd, tall, wide and tiny shapes from this seed.")
 @click.option(
     "--precision", "suffixes", multiple=True, type=click.Choice("dfhb"), default=("f", "d")
@@ -93,13 +93,16 @@ def _measure(
         yield from processes.start_rows([library.name for library in chosen])
     every = [*work.listed_cases(), *(() if seed is None else work.seeded_cases(seed))]
     cases = [case for case in every if case.group in groups and pattern.search(case.name)]
-    if not cases and not {"memory", "graphs"} & set(groups):
+    posed = [*problems.listed_problems(), *(() if seed is None else problems.seeded_problems(seed))]
+    posed = [one for one in posed if "linalg" in groups and pattern.search(one.name)]
+    if not cases and not posed and not {"memory", "graphs"} & set(groups):
         return
     libraries, rate = [library() for library in chosen], device.copy_rate()
     setting["Card"] = f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
     setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
     if cases:
         yield from device.run_cases(cases, suffixes, libraries, rate)
+    yield from linalg.run_problems(posed, suffixes, libraries + [Vendor()] * bool(rate), rate)
     if "graphs" in groups:
         yield from graphs.graph_rows(libraries)
     if "memory" in groups:

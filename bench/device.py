@@ -64,6 +64,16 @@ def copy_rate() -> float | None:
     return 2 * _COPY_BYTES / time_calls(copy, context.synchronize)
 
 
+def sample(library: Library, result: Any) -> tuple[np.ndarray[Any, Any], int]:
+    """Some of a result's cells, and how many it has."""
+    flat = result.reshape(-1)
+    return library.to_float64(flat[:: len(flat) // _SAMPLED_CELLS | 1]), len(flat)
+
+
+def differs(found: np.ndarray[Any, Any], expected: np.ndarray[Any, Any], suffix: str) -> bool:
+    return not np.abs(found - expected).max() <= _TOLERANCES[suffix] * np.abs(expected).max()
+
+
 def run_cases(
     cases: Sequence[Case], suffixes: Iterable[str], libraries: Sequence[Library], rate: float | None
 ) -> Iterator[Result]:
@@ -94,17 +104,15 @@ def _run_case(
         call = partial(
             library.prepare(case.work.function(library.spelling)), library.module, *inputs
         )
-        flat = call().reshape(-1)
-        found = library.to_float64(flat[:: len(flat) // _SAMPLED_CELLS | 1])
+        found, results = sample(library, call())
         if expected is None:
             expected = found
             if rate and case.group != "calls":
-                written = len(flat) if case.work.passes == 1 else 0
+                written = results if case.work.passes == 1 else 0
                 cells = case.work.passes * prod(case.shape) + written
                 result.floor = cells * BY_SUFFIX[suffix].size / rate
-        elif not np.abs(found - expected).max() <= _TOLERANCES[suffix] * np.abs(expected).max():
+        elif differs(found, expected, suffix):
             result.notes.append(f"{library.name} gave another result")
-        del flat
         bystanders = [inputs[0] + inputs[0] for _ in range(case.bystanders)]
         result.times[library.name] = time_calls(call, library.synchronize)
         del bystanders

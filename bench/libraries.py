@@ -25,6 +25,9 @@ class Library:
     def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
         return rt.asarray(values, suffix)
 
+    def upload_csr(self, matrix: Any, suffix: str) -> Any:
+        return rt.to_csr(matrix, suffix)
+
     def prepare(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
@@ -51,6 +54,12 @@ class Library:
         return version("precast")
 
 
+class Vendor(Library):
+    """cuBLAS, cuSPARSE and cuSOLVER with the least in between: `impl="library"`."""
+
+    name, spelling = "Library", "vendor"
+
+
 class Torch(Library):
     name, spelling = "PyTorch", "torch"
 
@@ -65,6 +74,13 @@ class Torch(Library):
         return (
             self.module.from_numpy(values).cuda().to(getattr(self.module, BY_SUFFIX[suffix].name))
         )
+
+    def upload_csr(self, matrix: Any, suffix: str) -> Any:
+        starts, indices = (
+            self.module.from_numpy(x).cuda() for x in (matrix.indptr, matrix.indices)
+        )
+        values = self.upload(matrix.data, suffix)
+        return self.module.sparse_csr_tensor(starts, indices, values, matrix.shape)
 
     def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], object], Any]:
         step()
@@ -112,6 +128,12 @@ class Cupy(Library):
 
     def upload(self, values: np.ndarray[Any, Any], suffix: str) -> Any:
         return self.module.asarray(values).astype(BY_SUFFIX[suffix].name, copy=False)
+
+    def upload_csr(self, matrix: Any, suffix: str) -> Any:
+        from cupyx.scipy.sparse import csr_matrix
+
+        indices = map(self.module.asarray, (matrix.indices, matrix.indptr))
+        return csr_matrix((self.upload(matrix.data, suffix), *indices), matrix.shape)
 
     def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], object], Any]:
         self.synchronize()

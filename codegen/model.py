@@ -121,6 +121,7 @@ class Kernel:
     inputs: tuple[Input, ...] = ()
     outputs: Mapping[str, Expression] = field(default_factory=dict)
     policy: str = ""  # The struct in `header` that the template instantiates, such as a combiner.
+    function: str = ""  # The function in `header` that it calls, if not that of its own name.
     least_architecture: int = 75
 
     def symbol(self, variant: Variant) -> str:

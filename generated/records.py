@@ -12,10 +12,22 @@ ACCESS_NUMBER = 0
 ACCESS_PACKETS = 1
 ACCESS_REPEAT = 2
 ACCESS_CELLS = 3
+ACCESS_COLUMNS = 4
 LOOK_BACK_BITS = 3
 DIGIT_BITS = 8
 SEGMENT_CHUNK = 32
 SHARED_BINS = 8192
+TILE = 128
+PATCH = 16
+STAGES = 3
+COVER_ALL = 0
+COVER_BELOW = 1
+COVER_DIAGONAL = 2
+CHAIN_CELLS = 16
+FOLD_ROWS = 8
+FOLD_COLUMNS = 9
+SPAN_UNIT = 256
+SIEVE_CELLS = 1024
 
 
 class Divisor(NamedTuple):
@@ -221,4 +233,144 @@ class Segments(NamedTuple):
             self.entries,
             self.columns,
             self.out_rows,
+        )
+
+
+class Strides(NamedTuple):
+    """The layout of a matrix."""
+
+    row: int
+    column: int
+    access: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=qqIxxxx",
+            self.row,
+            self.column,
+            self.access,
+        )
+
+
+class Tiling(NamedTuple):
+    """A stack of products, cut into tiles of the results and stretches of the depth."""
+
+    rows: int
+    columns: int
+    depth: int
+    stretch: int
+    jobs: int
+    layers: int
+    cover: int
+    tiles: int
+    across: int
+    height: int
+    width: int
+    parts: int
+    stage_rows: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=qqqqQIIIIIIII",
+            self.rows,
+            self.columns,
+            self.depth,
+            self.stretch,
+            self.jobs,
+            self.layers,
+            self.cover,
+            self.tiles,
+            self.across,
+            self.height,
+            self.width,
+            self.parts,
+            self.stage_rows,
+        )
+
+
+class RowStream(NamedTuple):
+    """How the rows of a matrix pass through shared memory, whole."""
+
+    rows: int
+    columns: int
+    team: int
+    stage_rows: int
+    pitch: int
+    flat: int
+    weights_place: int
+    stage_cells: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=qIIIIIIIxxxx",
+            self.rows,
+            self.columns,
+            self.team,
+            self.stage_rows,
+            self.pitch,
+            self.flat,
+            self.weights_place,
+            self.stage_cells,
+        )
+
+
+class Folding(NamedTuple):
+    """One level of a tree of QR factorisations."""
+
+    rows: int
+    block_rows: int
+    pivots: int
+    width: int
+    groups: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=qqIIIxxxx",
+            self.rows,
+            self.block_rows,
+            self.pivots,
+            self.width,
+            self.groups,
+        )
+
+
+class RowSpans(NamedTuple):
+    """The stored values of a CSR matrix, cut into one span for each warp."""
+
+    entries: int
+    length: int
+    warps: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=III",
+            self.entries,
+            self.length,
+            self.warps,
+        )
+
+
+class RowStrips(NamedTuple):
+    """A CSR matrix's segments in bands, and a dense factor's columns in strips."""
+
+    jobs: int
+    entries: int
+    segments: int
+    bands: int
+    band_segments: int
+    team: int
+    columns: int
+    row_bytes: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=QIIIIIIIxxxx",
+            self.jobs,
+            self.entries,
+            self.segments,
+            self.bands,
+            self.band_segments,
+            self.team,
+            self.columns,
+            self.row_bytes,
         )

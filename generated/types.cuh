@@ -14,10 +14,22 @@ constexpr u32 ACCESS_NUMBER = 0;
 constexpr u32 ACCESS_PACKETS = 1;
 constexpr u32 ACCESS_REPEAT = 2;
 constexpr u32 ACCESS_CELLS = 3;
+constexpr u32 ACCESS_COLUMNS = 4;
 constexpr u32 LOOK_BACK_BITS = 3;
 constexpr u32 DIGIT_BITS = 8;
 constexpr u32 SEGMENT_CHUNK = 32;
 constexpr u32 SHARED_BINS = 8192;
+constexpr u32 TILE = 128;
+constexpr u32 PATCH = 16;
+constexpr u32 STAGES = 3;
+constexpr u32 COVER_ALL = 0;
+constexpr u32 COVER_BELOW = 1;
+constexpr u32 COVER_DIAGONAL = 2;
+constexpr u32 CHAIN_CELLS = 16;
+constexpr u32 FOLD_ROWS = 8;
+constexpr u32 FOLD_COLUMNS = 9;
+constexpr u32 SPAN_UNIT = 256;
+constexpr u32 SIEVE_CELLS = 1024;
 
 template <class T> struct Element;
 
@@ -154,3 +166,73 @@ struct Segments {
   u32 out_rows;  // also the destination of a row whose index was out of range
 };
 static_assert(sizeof(Segments) == 32);
+
+// The layout of a matrix.
+struct Strides {
+  i64 row;  // bytes from one row to the next
+  i64 column;  // bytes from one column to the next
+  u32 access;  // rows are aligned packets or loose cells, or columns are faster
+};
+static_assert(sizeof(Strides) == 24);
+
+// A stack of products, cut into tiles of the results and stretches of the depth.
+struct Tiling {
+  i64 rows;  // of a result
+  i64 columns;  // of a result
+  i64 depth;  // terms in each of its cells
+  i64 stretch;  // of the depth, for one block
+  u64 jobs;  // pairs of a tile and a stretch
+  u32 layers;  // products in the stack
+  u32 cover;  // all tiles, or of a symmetric result those below or on the diagonal
+  u32 tiles;  // that are computed of each result
+  u32 across;  // tiles side by side
+  u32 height;  // of a tile
+  u32 width;  // of a tile
+  u32 parts;  // partial sums of each cell
+  u32 stage_rows;  // of the depth in one stage, a power of two
+};
+static_assert(sizeof(Tiling) == 72);
+
+// How the rows of a matrix pass through shared memory, whole.
+struct RowStream {
+  i64 rows;  // of the matrix
+  u32 columns;  // of the matrix
+  u32 team;  // threads on one row, a power of two
+  u32 stage_rows;  // rows in one stage
+  u32 pitch;  // cells from one row of a stage to the next
+  u32 flat;  // whether a stage's rows are copied as one
+  u32 weights_place;  // cells from the start of a stage to its weights
+  u32 stage_cells;  // from one stage to the next
+};
+static_assert(sizeof(RowStream) == 40);
+
+// One level of a tree of QR factorisations.
+struct Folding {
+  i64 rows;  // of the matrix
+  i64 block_rows;  // that each block folds into one factor
+  u32 pivots;  // columns of the matrix
+  u32 width;  // those and the right-hand sides
+  u32 groups;  // threads that share a row, a power of two
+};
+static_assert(sizeof(Folding) == 32);
+
+// The stored values of a CSR matrix, cut into one span for each warp.
+struct RowSpans {
+  u32 entries;  // stored values
+  u32 length;  // of a span, a multiple of SPAN_UNIT
+  u32 warps;  // one for each span
+};
+static_assert(sizeof(RowSpans) == 12);
+
+// A CSR matrix's segments in bands, and a dense factor's columns in strips.
+struct RowStrips {
+  u64 jobs;  // pairs of a band and a strip
+  u32 entries;  // stored values
+  u32 segments;  // rows, and pieces of long ones
+  u32 bands;  // of segments
+  u32 band_segments;  // segments in a band, which is the teams of a block
+  u32 team;  // threads on one segment
+  u32 columns;  // of the dense factor
+  u32 row_bytes;  // from one of its rows to the next
+};
+static_assert(sizeof(RowStrips) == 40);

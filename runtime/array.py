@@ -17,7 +17,7 @@ from .shapes import Shape, pick
 HostArray: TypeAlias = "np.ndarray[Any, Any]"
 ArrayLike: TypeAlias = "Array | HostArray | np.number[Any] | float | list[Any] | tuple[Any, ...]"
 
-_OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
+OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike], Array]:
@@ -27,7 +27,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike]
             plan = self._form.plans.get((name, self._form, other._form))
             if plan is not None and not reflected:
                 return plan(self, other)
-        elif not isinstance(other, _OPERAND_TYPES):
+        elif not isinstance(other, OPERAND_TYPES):
             return NotImplemented
         return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
 
@@ -238,9 +238,14 @@ class Array:
     __ne__ = _operator("not_equal")  # type: ignore[assignment]
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __neg__, __abs__, __pos__ = _method("negative"), _method("abs"), __copy__
 
-    astype, take = _method("astype"), _method("take")
+    def __imatmul__(self, other: ArrayLike) -> Array:
+        result: Array = OPERATIONS["matmul"](self, other, out=self)
+        return result
+
+    astype, take, dot = _method("astype"), _method("take"), _method("dot")
     clip, round = _method("clip"), _method("round")
     sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
     sum_squares, count_nonzero = _method("sum_squares"), _method("count_nonzero")

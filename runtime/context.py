@@ -1,4 +1,4 @@
-"""Contexts: one device, one stream and one memory manager each."""
+"""Contexts: one device, one stream, one memory manager and library handles each."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .devices.base import Function, Image
 from .dtypes import FLOAT64, DTypeLike, ElementType, element_type
 from .errors import DeviceError
 from .faults import Faults
+from .handles import Handles
 from .loader import Signature
 from .memory.buffers import Pin
 from .memory.manager import Memory
@@ -76,11 +77,12 @@ class Context:
         self.memory = Memory(self.device, settings, always_careful=profile or synchronize)
         self.lock = self.memory.lock
         self.faults = Faults(self.device)
+        self.handles = Handles(self.device, self.memory)
         self.plans, self.forms = Cache(), Cache()
         self._profile, self._waits = Profile() if profile else None, synchronize
         self._images: dict[Hashable, Image] = {}
         self._functions: dict[Signature, Function] = {}
-        self._shut = weakref.finalize(self, self.memory.close)
+        self._shut = weakref.finalize(self, _close, self.handles, self.memory)
         # At exit the driver frees everything, and may be gone before a finalizer runs.
         self._shut.atexit = False
 
@@ -183,6 +185,11 @@ class Context:
                     lambda: device.function(self._images[key], signature.symbol)
                 )
             return self._functions[signature]
+
+
+def _close(handles: Handles, memory: Memory) -> None:
+    handles.close()
+    memory.close()
 
 
 def default_device() -> str:

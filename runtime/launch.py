@@ -1,14 +1,15 @@
-"""One kernel launch, checked against the kernel's signature and packed ahead of its calls."""
+"""The steps of a plan: launches, checked and packed ahead of their calls, and library calls."""
 
 from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..generated import records
 from .context import Context
+from .devices.base import Block
 from .dtypes import ElementType
 from .loader import Parameter, Signature
 
@@ -57,6 +58,7 @@ class Launch:
     """The packed parameters, and the list of words in them that each call fills in."""
 
     __slots__ = (
+        "_block",
         "_blocks",
         "_packed",
         "_starts",
@@ -68,7 +70,12 @@ class Launch:
     )
 
     def __init__(
-        self, context: Context, signature: Signature, blocks: int, arguments: Mapping[str, Any]
+        self,
+        context: Context,
+        signature: Signature,
+        blocks: int,
+        block: Block,
+        arguments: Mapping[str, Any],
     ) -> None:
         names = [parameter.name for parameter in signature.parameters]
         if set(names) != set(arguments):
@@ -85,7 +92,7 @@ class Launch:
                 raise TypeError(f"{signature.symbol}: argument {parameter.name}: {error}") from None
             packed += bytes(-len(packed) % _WORD)
 
-        self._blocks, self._starts = blocks, starts
+        self._blocks, self._block, self._starts = blocks, block, starts
         self._packed, view = _Parameters(packed, starts), memoryview(packed)
         self.words = view.cast("Q")
         self.numbers: list[tuple[Any, int, int]] = [
@@ -93,15 +100,15 @@ class Launch:
             for code, word, position in numbers
         ]
         self.function = context.function(signature)
-        self.start = self.function.starter(blocks, self._packed.address)
+        self.start = self.function.starter(blocks, self._packed.address, None, block)
 
     def as_step(self) -> Callable[[object], None]:
         """The launch with the words that it has now, for a graph."""
-        function, blocks = self.function, self._blocks
+        function, blocks, block = self.function, self._blocks, self._block
         parameters = _Parameters(bytearray(self.words), self._starts)
 
         def step(stream: object) -> None:
-            if status := function.starter(blocks, parameters.address, stream)()[0]:
+            if status := function.starter(blocks, parameters.address, stream, block)()[0]:
                 raise function.failure(status)
 
         return step
@@ -137,6 +144,39 @@ class Launch:
             return number("d" if floating else "q", argument.source) + index_map
         _expect(argument, getattr(records, parameter.kind))
         return bytes(argument.pack())
+
+
+class LibraryCall:
+    """`function(handle, *words)`, whose words a plan fills in as it does those of a launch."""
+
+    def __init__(
+        self,
+        context: Context,
+        library: str,
+        function: Callable[..., object],
+        arguments: Sequence[Address | Number | float],
+    ) -> None:
+        self._handles, self._library, self._function = context.handles, library, function
+        self.words: list[Any] = list(arguments)
+        self.addresses = [
+            (word, one.position, one.offset)
+            for word, one in enumerate(arguments)
+            if isinstance(one, Address)
+        ]
+        self.numbers: list[tuple[Any, int, int]] = [
+            (self.words, word, one.position)
+            for word, one in enumerate(arguments)
+            if isinstance(one, Number)
+        ]
+
+    def start(self) -> tuple[None]:
+        """A failure raises, so the status is always false."""
+        self._handles.run(self._library, self._function, *self.words)
+        return (None,)
+
+    def as_step(self) -> Callable[[object], None]:
+        words = tuple(self.words)
+        return lambda stream: self._handles.run_on(stream, self._library, self._function, *words)
 
 
 def _expect(value: object, kind: type) -> None:

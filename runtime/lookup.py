@@ -11,14 +11,18 @@ import numpy as np
 from ..generated import registry
 from .array import Array
 from .context import current_context
+from .csr import CsrMatrix
 from .dispatch import OPERATIONS
 from .dtypes import BY_SUFFIX, DTypeLike, ElementType, element_type, held_as
 from .loader import BUILT_IN
+from .operations.host_data import is_scipy_sparse
 from .operations.operands import as_number, is_floating
 from .operations.transfer import upload
+from .sparse.exchange import uploaded_csr
 
 # Arguments that steer an operation, whose type is not its precision.
 _STEERING = ("indices", "key", "condition", "alpha", "self", "axis", "axes", "shape", "size")
+_OURS = (Array, CsrMatrix)
 _OPERANDS = ("x", "a", "condition")
 
 
@@ -95,7 +99,7 @@ def _held_to(
     arrays = [(name, one) for name, value in arguments.items() for one in _arrays_in(value)]
     decided = False
     for name, array in arrays:
-        own = array._form.element if isinstance(array, Array) else held_as(array.dtype)
+        own = array._form.element if isinstance(array, _OURS) else held_as(array.dtype)
         is_result = name == "out" and name != parameters[0]
         holds_counts = is_result and own is not None and not own.floating
         if own is not element and name not in _STEERING and not holds_counts:
@@ -117,12 +121,14 @@ def _held_to(
         raise TypeError(f"{symbol}: a floating number would make the result floating")
 
     # The context's precision must not convert host data on its way in.
-    context = next((one.context for _, one in arrays if isinstance(one, Array)), None)
+    context = next((one.context for _, one in arrays if isinstance(one, _OURS)), None)
 
     def uploaded(name: str, value: Any) -> Any:
-        plain = value is None or isinstance(value, Array | str) or as_number(value) is not None
+        plain = value is None or isinstance(value, (*_OURS, str)) or as_number(value) is not None
         if plain or name in _STEERING or name == "dtype":
             return value
+        if is_scipy_sparse(value):
+            return uploaded_csr(symbol, name, value, context or current_context(), element)
         if name == "arrays":
             return [uploaded("x", one) for one in value]
         if not element.floating and is_floating(symbol, name, value):
@@ -134,5 +140,5 @@ def _held_to(
 
 def _arrays_in(value: Any) -> Iterator[Any]:
     for one in value if isinstance(value, list | tuple) else (value,):
-        if isinstance(one, Array | np.ndarray):
+        if isinstance(one, (*_OURS, np.ndarray)) or is_scipy_sparse(one):
             yield one

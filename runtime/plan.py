@@ -9,9 +9,10 @@ import numpy as np
 
 from .array import Array
 from .context import Context
+from .devices.base import PLAIN_BLOCK, Block
 from .dtypes import INT32, INT64, ElementType
 from .forms import Form, dense_form
-from .launch import Address, Launch, Number
+from .launch import Address, Launch, LibraryCall, Number
 from .loader import Signature
 from .shapes import ceil_div
 
@@ -24,18 +25,18 @@ class Planner:
     """Collects a plan. Declare what the call is given first, in order, then what it allocates."""
 
     def __init__(self, context: Context, operation: str) -> None:
-        self.context, self._operation = context, operation
+        self.context, self.operation = context, operation
         self._values = 0
         self._read: list[int] = []
         self._written: list[int] = []
         self._allocated: list[Form] = []
         # The plan's own arrays. They follow the other values, and are counted from the end.
         self._kept: tuple[Array, ...] = ()
-        self._launches: list[Launch] = []
+        self._launches: list[Any] = []
 
     def given_array(self, form: Form, written: bool = False) -> Address:
         if written:
-            form.require_writable(self._operation)
+            form.require_writable(self.operation)
         (self._written if written else self._read).append(self._values)
         return Address(self._next(), form.element)
 
@@ -66,8 +67,17 @@ class Planner:
         self._written.append(-len(self._kept))
         return Address(-len(self._kept), INT32)
 
-    def launch(self, signature: Signature, blocks: int, /, **arguments: Any) -> None:
-        self._launches.append(Launch(self.context, signature, blocks, arguments))
+    def launch(
+        self, signature: Signature, blocks: int, block: Block = PLAIN_BLOCK, /, **arguments: Any
+    ) -> None:
+        self._launches.append(Launch(self.context, signature, blocks, block, arguments))
+
+    def call(
+        self, library: str, function: Callable[..., object], *arguments: Address | Number | float
+    ) -> None:
+        """Queues `function(handle, *arguments)`, with each address and number filled in."""
+        self.context.handles.require(self.operation, library)
+        self._launches.append(LibraryCall(self.context, library, function, arguments))
 
     def finish(self, result: Address) -> Plan:
         """The plan as a function of the given values.
@@ -76,7 +86,7 @@ class Planner:
         context's lock is held from the first allocation to the last launch.
         """
         context, memory, lock = self.context, self.context.memory, self.context.lock
-        operation, launches, position = self._operation, self._launches, result.position
+        operation, launches, position = self.operation, self._launches, result.position
         read, written, allocated, kept = self._read, self._written, self._allocated, self._kept
         cached = [(form, memory.cached(form.nbytes)) for form in allocated]
         hits = len(cached)

@@ -33,6 +33,13 @@ template <class C> OUTLINED C floor_divide(C x, C y) {
   return quotient - whole > C(0.5) ? whole + 1 : whole;
 }
 
+// Dividing by it changes no digit.
+template <class C> DEVICE C binade(C x) {
+  int power;
+  frexp(x, &power);
+  return x > 0 && x - x == 0 ? ldexp(C(1), power - 1) : C(1);
+}
+
 // One of `up` and `down` is 1. A value that overflows when scaled has no digits to lose.
 template <class C> OUTLINED C round_scaled(C x, C up, C down) {
   const C scaled = x * up / down;

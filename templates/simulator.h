@@ -32,6 +32,7 @@ static Dimensions threadIdx, blockIdx, blockDim, gridDim;
 namespace simulator {
 
 constexpr unsigned MAX_THREADS = 1024, WARP_SIZE = 32, STACK_BYTES = 128 << 10, MAX_SPINS = 1000;
+constexpr unsigned GUARD_BYTES = 256;
 
 enum class Status { ready, at_barrier, at_exchange, spinning, finished };
 
@@ -49,6 +50,8 @@ static jmp_buf scheduler, abandon;
 static char failure[512];
 static void (*body)(void**);
 static void** arguments;
+// As much as the oldest card has. Each block finds it filled with NaN.
+alignas(16) static unsigned char launch_memory[64 << 10];
 
 [[noreturn]] static void fail(const char* problem, const char* detail = "") {
   snprintf(failure, sizeof failure, "%s%s (block %u)", problem, detail, blockIdx.x);
@@ -138,13 +141,21 @@ static void run_block() {
 
 // Returns null, or what went wrong.
 static const char* run_grid(void (*kernel)(void**), unsigned blocks, unsigned threads,
-                            void** values) {
+                            unsigned shared_bytes, void** values) {
   if (_setjmp(abandon)) return failure;
   if (threads == 0 || threads > MAX_THREADS) fail("a block must have 1 to 1024 threads");
   while (fibers_made < threads) make_fiber();
   body = kernel, arguments = values;
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
-  for (blockIdx = {0, 0, 0}; blockIdx.x < blocks; ++blockIdx.x) run_block();
+  if (shared_bytes > sizeof launch_memory) fail("too much shared memory");
+  const unsigned guard_end = fmin(shared_bytes + GUARD_BYTES, sizeof launch_memory);
+  for (blockIdx = {0, 0, 0}; blockIdx.x < blocks; ++blockIdx.x) {
+    memset(launch_memory, 0xff, guard_end);
+    run_block();
+    for (unsigned i = shared_bytes; i < guard_end; ++i) {
+      if (launch_memory[i] != 0xff) fail("a write past the launch's shared memory");
+    }
+  }
   return nullptr;
 }
 
@@ -206,9 +217,9 @@ template <int MANTISSA> struct SmallFloat {
 
 #define SIMULATED(kernel)                                                                     \
   extern "C" __attribute__((visibility("default"))) const char* launch_##kernel(              \
-      unsigned blocks, unsigned threads, void** values) {                                     \
+      unsigned blocks, unsigned threads, unsigned shared_bytes, void** values) {              \
     return simulator::run_grid([](void** v) { simulator::call(kernel, v); }, blocks, threads, \
-                               values);                                                       \
+                               shared_bytes, values);                                         \
   }
 
 using __half = simulator::SmallFloat<10>;
@@ -242,11 +253,18 @@ template <class T> unsigned __match_any_sync(unsigned mask, T value) {
   }
   return peers;
 }
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const simulator::Fiber* warp = simulator::exchange(mask, vote);
+  unsigned votes = 0;
+  for (unsigned i = 0; i < simulator::WARP_SIZE; ++i) votes |= unsigned(warp[i].shown) << i;
+  return votes;
+}
 
 template <class T> T min(T x, T y) { return x < y ? x : y; }
 template <class T> T max(T x, T y) { return x > y ? x : y; }
 
 template <class T> T atomicAdd(T* cell, T value) { return std::exchange(*cell, *cell + value); }
+template <class T> T atomicOr(T* cell, T value) { return std::exchange(*cell, *cell | value); }
 template <class T> T atomicMax(T* cell, T value) { return std::exchange(*cell, max(*cell, value)); }
 inline unsigned atomicInc(unsigned* cell, unsigned last) {
   return std::exchange(*cell, *cell >= last ? 0 : *cell + 1);

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from precast import runtime as rt
-from tests.support import GEN, PRECISIONS
+from tests.support import GEN, IMPLS, PRECISIONS
 
 settings.register_profile(
     "seeded",
@@ -59,9 +59,16 @@ def pytest_addoption(parser):
     )
 
 
-@pytest.fixture(params=["sim", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Every device, and with `impl` each one that exists there."""
+    gpu = pytest.mark.gpu
+    if "impl" in metafunc.fixturenames:
+        pairs = [("sim", "kernel"), *(pytest.param("cuda:0", one, marks=gpu) for one in IMPLS)]
+        metafunc.parametrize(("device", "impl"), pairs)
+    elif "device" in metafunc.fixturenames:
+        devices = [pytest.param("cuda:0", marks=gpu)]
+        on_gpu_alone = metafunc.definition.get_closest_marker("on_gpu")
+        metafunc.parametrize("device", devices if on_gpu_alone else ["sim", *devices])
 
 
 @pytest.fixture

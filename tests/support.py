@@ -21,6 +21,7 @@ PRECISIONS = {
 }
 KIB, MIB = 1 << 10, 1 << 20
 POLICIES = ("lru", "mru", "lfu", "min_evict")
+IMPLS = ("kernel", "library")
 LAYOUTS = ("plain", "transposed", "misaligned", "spread", "reversed")
 
 

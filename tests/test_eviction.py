@@ -228,9 +228,8 @@ def test_another_library_takes_the_memory(sim):
     assert sim.stats().live_bytes > 0
 
 
-@pytest.mark.gpu
 @pytest.mark.whole_gpu
-@pytest.mark.parametrize("device", ["cuda:0"])
+@pytest.mark.on_gpu
 def test_another_context_takes_the_gpu(make_context):
     context = make_context()
     arrays = [rt.full(32 * MIB, float(n)) for n in range(8)]

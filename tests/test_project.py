@@ -13,8 +13,8 @@ from tests.support import ROOT, copy_sources, run
 # Each part of the runtime may use only those before it.
 RUNTIME_LAYERS = [
     *("errors", "dtypes", "shapes", "dispatch", "dlpack", "devices", "loader", "faults", "stats"),
-    *("memory", "context", "graphs", "forms", "array", "launch", "plan", "planning", "operations"),
-    *("random", "lookup", "doctor"),
+    *("memory", "handles", "context", "graphs", "forms", "array", "csr", "launch", "plan"),
+    *("planning", "operations", "sparse", "linalg", "random", "lookup", "doctor"),
 ]
 
 

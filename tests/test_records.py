@@ -14,6 +14,8 @@ from tests.support import LAYOUTS, PRECISIONS, assert_matches, place
 
 # Their results are not a function of their arguments alone, or not in the arguments' precision.
 TESTED_ELSEWHERE = {"asarray", "to_numpy", "astype", "empty", "uniform", "normal", "integers"}
+# Their errors depend on the condition number, or their result is no array.
+TESTED_ELSEWHERE |= {"solve", "solve_triangular", "lstsq", "cholesky", "to_csr"}
 
 every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 
@@ -60,6 +62,14 @@ def test_out(context, name, dtype):
     out = rt.full((2, 3, 2, 3, 5), 77, first.dtype)[..., :0]
     with pytest.raises(ValueError, match=f"{name}.*out"):
         on_device(samples_of(record)[1], dtype).to(record.function, out=out)
+
+
+@pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if record.has_impls])
+def test_each_impl(context, name, dtype, impl):
+    record = RECORDS[name]
+    for turn, call in enumerate([*samples_of(record), *record.edges(dtype)]):
+        layouts = LAYOUTS[turn % 3 :] + LAYOUTS[: turn % 3]
+        check(record, call, dtype, layouts, impl=impl)
 
 
 @every_record

@@ -1,7 +1,7 @@
 """The table: Precast's precisions, argument records, kernels, operations and libraries."""
 
 from ..model import Package
-from . import cellwise, creation, indexed, lines, movement
+from . import cellwise, creation, indexed, lines, matrices, movement, sparse
 from .libraries import LIBRARIES
 from .precisions import PRECISIONS
 from .records import CONSTANTS, RECORDS
@@ -17,6 +17,8 @@ PRECAST = Package(
         *movement.OPERATIONS,
         *indexed.OPERATIONS,
         *creation.OPERATIONS,
+        *sparse.OPERATIONS,
+        *matrices.SOLVERS,
     ),
     libraries=LIBRARIES,
 )

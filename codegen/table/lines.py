@@ -14,6 +14,7 @@ HALF_PRECISION_SWEEP = (64, 80)
 # A large state leaves room for few threads, so each must have more on its way.
 LARGE_STATE_SWEEP = (128, 128)
 SHORT_PACKETS = 4
+REGISTERS_PER_ARRAY = 32
 TILE_BYTES = 32768
 TILE_REGISTERS = 64
 
@@ -41,23 +42,25 @@ ARG_MINIMUM = Combiner("ArgMinimum", 1, True, (*FLOATS, INT64))
 ARG_MAXIMUM = Combiner("ArgMaximum", 1, True, (*FLOATS, INT64))
 
 
-def _sweep_variant(precision: Precision, combiner: Combiner) -> Variant:
+def _sweep_variant(precision: Precision, combiner: Combiner, arrays: int) -> Variant:
     lanes = descent_lanes(precision)
     wide = LARGE_STATE_SWEEP if combiner.values > 2 else SWEEP
     in_flight, registers = HALF_PRECISION_SWEEP if precision.size == 2 else wide
     packets = in_flight // (lanes * precision.size)
+    registers += REGISTERS_PER_ARRAY * (arrays - 1)
     return Variant(precision, lanes, packets, combiner.state_bytes(precision), registers)
 
 
-def _short_variant(precision: Precision, combiner: Combiner) -> Variant:
+def _short_variant(precision: Precision, combiner: Combiner, arrays: int) -> Variant:
     lanes, state_bytes = descent_lanes(precision), combiner.state_bytes(precision)
     # A large state is bound by arithmetic, which padding to whole chunks adds to.
     packets = SHORT_PACKETS // 2 if combiner.values > 2 else SHORT_PACKETS
     registers = 64 if combiner.values == 2 or combiner.counts else 48
+    registers += REGISTERS_PER_ARRAY * (arrays - 1)
     return Variant(precision, lanes, packets, state_bytes, registers)
 
 
-def _tile_variant(precision: Precision, combiner: Combiner, tiles: int = 1) -> Variant:
+def _tile_variant(precision: Precision, combiner: Combiner, tiles: int) -> Variant:
     lanes = PACKET_BYTES // precision.size
     cells = TILE_BYTES // (compute_size(precision) * tiles * CONSTANTS["THREADS"])
     return Variant(
@@ -93,7 +96,7 @@ def reduction_kernels(
             f"reduce_{shape}.cuh",
             f"{name} of {summary}",
             parameters=(*geometry, finish, *arrays),
-            variants=tuple(variant(precision, combiner) for precision in combiner.precisions),
+            variants=tuple(variant(one, combiner, len(inputs)) for one in combiner.precisions),
             inputs=inputs,
             outputs={"out": term},
             policy=combiner.name,

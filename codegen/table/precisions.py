@@ -13,7 +13,8 @@ PRECISIONS = (
 )
 BY_SUFFIX = {precision.suffix: precision for precision in PRECISIONS}
 FLOATS = tuple(precision for precision in PRECISIONS if precision.floating)
-INT64 = BY_SUFFIX["l"]
+DOUBLE_AND_SINGLE = (BY_SUFFIX["d"], BY_SUFFIX["f"])
+INT32, INT64 = BY_SUFFIX["i"], BY_SUFFIX["l"]
 
 
 def compute_size(precision: Precision) -> int:

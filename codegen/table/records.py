@@ -15,10 +15,26 @@ CONSTANTS = {
     "ACCESS_PACKETS": 1,
     "ACCESS_REPEAT": 2,
     "ACCESS_CELLS": 3,
+    "ACCESS_COLUMNS": 4,
     "LOOK_BACK_BITS": 3,
     "DIGIT_BITS": 8,
     "SEGMENT_CHUNK": 32,
     "SHARED_BINS": 8192,
+    # The sides of a block's and of a warp's piece of a product, and the panels on their way to it.
+    "TILE": 128,
+    "PATCH": 16,
+    "STAGES": 3,
+    # Which tiles a launch computes: see Tiling.cover.
+    "COVER_ALL": 0,
+    "COVER_BELOW": 1,
+    "COVER_DIAGONAL": 2,
+    # What a thread holds in mmchain.cuh and in householder.cuh.
+    "CHAIN_CELLS": 16,
+    "FOLD_ROWS": 8,
+    "FOLD_COLUMNS": 9,
+    # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.
+    "SPAN_UNIT": 256,
+    "SIEVE_CELLS": 1024,
 }
 
 DIVISOR = Record(
@@ -128,6 +144,82 @@ SEGMENTS = Record(
         Field("out_rows", "u32", "also the destination of a row whose index was out of range"),
     ),
 )
+STRIDES = Record(
+    "Strides",
+    "The layout of a matrix.",
+    (
+        Field("row", "i64", "bytes from one row to the next"),
+        Field("column", "i64", "bytes from one column to the next"),
+        Field("access", "u32", "rows are aligned packets or loose cells, or columns are faster"),
+    ),
+)
+TILING = Record(
+    "Tiling",
+    "A stack of products, cut into tiles of the results and stretches of the depth.",
+    (
+        Field("rows", "i64", "of a result"),
+        Field("columns", "i64", "of a result"),
+        Field("depth", "i64", "terms in each of its cells"),
+        Field("stretch", "i64", "of the depth, for one block"),
+        Field("jobs", "u64", "pairs of a tile and a stretch"),
+        Field("layers", "u32", "products in the stack"),
+        Field("cover", "u32", "all tiles, or of a symmetric result those below or on the diagonal"),
+        Field("tiles", "u32", "that are computed of each result"),
+        Field("across", "u32", "tiles side by side"),
+        Field("height", "u32", "of a tile"),
+        Field("width", "u32", "of a tile"),
+        Field("parts", "u32", "partial sums of each cell"),
+        Field("stage_rows", "u32", "of the depth in one stage, a power of two"),
+    ),
+)
+ROW_STREAM = Record(
+    "RowStream",
+    "How the rows of a matrix pass through shared memory, whole.",
+    (
+        Field("rows", "i64", "of the matrix"),
+        Field("columns", "u32", "of the matrix"),
+        Field("team", "u32", "threads on one row, a power of two"),
+        Field("stage_rows", "u32", "rows in one stage"),
+        Field("pitch", "u32", "cells from one row of a stage to the next"),
+        Field("flat", "u32", "whether a stage's rows are copied as one"),
+        Field("weights_place", "u32", "cells from the start of a stage to its weights"),
+        Field("stage_cells", "u32", "from one stage to the next"),
+    ),
+)
+FOLDING = Record(
+    "Folding",
+    "One level of a tree of QR factorisations.",
+    (
+        Field("rows", "i64", "of the matrix"),
+        Field("block_rows", "i64", "that each block folds into one factor"),
+        Field("pivots", "u32", "columns of the matrix"),
+        Field("width", "u32", "those and the right-hand sides"),
+        Field("groups", "u32", "threads that share a row, a power of two"),
+    ),
+)
+ROW_SPANS = Record(
+    "RowSpans",
+    "The stored values of a CSR matrix, cut into one span for each warp.",
+    (
+        Field("entries", "u32", "stored values"),
+        Field("length", "u32", "of a span, a multiple of SPAN_UNIT"),
+        Field("warps", "u32", "one for each span"),
+    ),
+)
+ROW_STRIPS = Record(
+    "RowStrips",
+    "A CSR matrix's segments in bands, and a dense factor's columns in strips.",
+    (
+        Field("jobs", "u64", "pairs of a band and a strip"),
+        Field("entries", "u32", "stored values"),
+        Field("segments", "u32", "rows, and pieces of long ones"),
+        Field("bands", "u32", "of segments"),
+        Field("band_segments", "u32", "segments in a band, which is the teams of a block"),
+        Field("team", "u32", "threads on one segment"),
+        Field("columns", "u32", "of the dense factor"),
+        Field("row_bytes", "u32", "from one of its rows to the next"),
+    ),
+)
 
 RECORDS = (
     DIVISOR,
@@ -141,4 +233,10 @@ RECORDS = (
     FINISH,
     SPANS,
     SEGMENTS,
+    STRIDES,
+    TILING,
+    ROW_STREAM,
+    FOLDING,
+    ROW_SPANS,
+    ROW_STRIPS,
 )

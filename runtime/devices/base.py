@@ -5,7 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from ...generated.records import THREADS
+
+_Result = TypeVar("_Result")
 
 
 class Image(NamedTuple):
@@ -17,17 +21,26 @@ class Image(NamedTuple):
     checksum: int
 
 
+class Block(NamedTuple):
+    """A launch's block: its threads, and its shared memory besides what the kernel declares."""
+
+    threads: int = THREADS
+    shared_bytes: int = 0
+
+
+PLAIN_BLOCK = Block()
+
+
 class Function(ABC):
     """A kernel that is loaded on a device."""
 
-    @property
     @abstractmethod
-    def resident_blocks(self) -> int:
+    def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
         """How many of its blocks the device runs at once."""
 
     @abstractmethod
     def starter(
-        self, blocks: int, arguments: int, stream: object = None
+        self, blocks: int, arguments: int, stream: object = None, block: Block = PLAIN_BLOCK
     ) -> Callable[[], Sequence[Any]]:
         """A call that queues the kernel and returns `(status,)`, which is false on success.
 
@@ -84,6 +97,8 @@ class Device(ABC):
     stream: int | None
     multiprocessors: int
     cache_bytes: int
+    # The most shared memory of one block.
+    shared_bytes: int
     # The most cells, and so the most blocks, of one launch. Kernels index with 31 bits.
     max_cells = 1 << 30
     # The size of a lane's buffer.
@@ -170,6 +185,14 @@ class Device(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def call_library(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Calls a vendor library on this device. Only one with a `stream` has any."""
+        return function(*arguments)
+
+    def call_apart(self, function: Callable[[], _Result]) -> _Result:
+        """The same, for a call that may wait for the whole device."""
+        return function()
 
     def poison(self, address: int, size: int) -> None:
         raise NotImplementedError

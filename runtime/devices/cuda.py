@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from cuda.bindings import driver
 
-from ...generated.records import THREADS
 from ..dlpack import CUDA, LEGACY_STREAM
 from ..errors import BuildError, DeviceError
-from .base import Device, Event, Function, Image, Lane
+from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane
 from .driver import PrimaryContext, call, failure, gpus
 from .streams import (
     CudaEvent,
     CudaGraph,
     CudaLane,
     adopted_stream,
+    capture_lock,
     is_done,
     new_stream,
 )
 
+_Result = TypeVar("_Result")
 _OLDEST = 75
 _OVERLAPS_LAUNCHES_FROM = 90
 _Status = driver.CUresult
@@ -54,6 +55,7 @@ class CudaDevice(Device):
         self.name = f"cuda:{ordinal}"
         self.architecture = gpu.architecture
         self.multiprocessors, self.cache_bytes = gpu.multiprocessors, gpu.cache_bytes
+        self.shared_bytes = gpu.shared_bytes
         older = range(gpu.capability, _OLDEST - 1, -1)
         self.targets = (
             *(f"sm_{number}" for number in older if number // 10 == gpu.capability // 10),
@@ -175,6 +177,14 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self._on_stream(driver.cuStreamSynchronize, self.queue)
 
+    def call_library(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        result: _Result = self.context.attempt(function, *arguments)
+        return result
+
+    def call_apart(self, function: Callable[[], _Result]) -> _Result:
+        with capture_lock:
+            return self.call_library(function)
+
     def close(self) -> None:
         self.synchronize()
         self._closed = True
@@ -203,19 +213,40 @@ class _CudaFunction(Function):
         self._device, self._symbol, self._loaded, self._overlaps = device, symbol, loaded, overlaps
         # A library's kernel takes its context from the stream, so any thread can launch it.
         self._kernel = driver.CUfunction(int(kernel))
+        self._resident: dict[Block, int] = {}
 
-    @cached_property
-    def resident_blocks(self) -> int:
-        occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        each = self._device.context.call(occupancy, self._loaded, THREADS, 0)
-        return int(each) * self._device.multiprocessors
+    def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
+        if block not in self._resident:
+            self._permit(block)
+            occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            each = self._device.context.call(occupancy, self._loaded, *block)
+            self._resident[block] = int(each) * self._device.multiprocessors
+        return self._resident[block]
+
+    def _permit(self, block: Block) -> None:
+        """Always raised to the card's limit, since all contexts share the setting."""
+        if block.shared_bytes:
+            context, attribute = self._device.context, driver.CUfunction_attribute
+            declared = context.call(
+                driver.cuFuncGetAttribute,
+                attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                self._loaded,
+            )
+            context.call(
+                driver.cuFuncSetAttribute,
+                self._loaded,
+                attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                self._device.shared_bytes - declared,
+            )
 
     def starter(
-        self, blocks: int, arguments: int, stream: object = None
+        self, blocks: int, arguments: int, stream: object = None, block: Block = PLAIN_BLOCK
     ) -> Callable[[], Sequence[Any]]:
+        self._permit(block)
         config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = block.threads, 1, 1
+        config.sharedMemBytes = block.shared_bytes
         config.hStream = self._device.queue if stream is None else stream
         if self._overlaps:
             config.attrs, config.numAttrs = [_overlap_attribute()], 1

@@ -22,6 +22,7 @@ class Gpu(NamedTuple):
     capability: int
     multiprocessors: int
     cache_bytes: int
+    shared_bytes: int
     memory: int
 
     @property
@@ -105,5 +106,6 @@ def _describe(ordinal: int) -> Gpu:
         10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("L2_CACHE_SIZE"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         call(driver.cuDeviceTotalMem, device),
     )

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ...generated.records import PACKET_BYTES, THREADS
+from ...generated.records import PACKET_BYTES
 from ..dlpack import CPU
 from ..errors import BuildError, DeviceError
 from ..shapes import round_up
-from .base import Device, Event, Function, Image, Lane
+from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
@@ -38,6 +38,7 @@ class Simulator(Device):
     multiprocessors = 2
     staging_bytes = 1 << 16
     cache_bytes = 1 << 16
+    shared_bytes = 1 << 16
     checks_memory = True
     capacity = 1 << 34
 
@@ -191,20 +192,19 @@ class _Moment(Event):
 
 class _SimulatedFunction(Function):
     def __init__(self, device: Simulator, symbol: str, entry: Any) -> None:
-        entry.argtypes = (ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p)
+        entry.argtypes = (ctypes.c_uint, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p)
         entry.restype = ctypes.c_char_p
         self._device, self._symbol, self._entry = device, symbol, entry
 
-    @property
-    def resident_blocks(self) -> int:
+    def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
         return 2 * self._device.multiprocessors
 
     def starter(
-        self, blocks: int, arguments: int, stream: object = None
+        self, blocks: int, arguments: int, stream: object = None, block: Block = PLAIN_BLOCK
     ) -> Callable[[], Sequence[Any]]:
         if not 0 < blocks <= self._device.max_cells:
             return lambda: (f"{blocks} blocks are outside the launch limit".encode(),)
-        return lambda: (self._entry(blocks, THREADS, arguments),)
+        return lambda: (self._entry(blocks, *block, arguments),)
 
     def failure(self, status: Any) -> Exception:
         return DeviceError(f"{self._symbol} failed on the simulator: {status.decode()}")

@@ -15,7 +15,7 @@ from .base import Event, Lane
 from .driver import PrimaryContext, call, failure
 
 # Waiting for a whole context would spoil a capture that is under way on another thread.
-_capture_lock = threading.RLock()
+capture_lock = threading.RLock()
 
 
 def new_stream(context: PrimaryContext) -> Any:
@@ -64,7 +64,7 @@ class CudaEvent(Event):
         if stream is not None:
             context.call(driver.cuEventRecord, self._handle, stream)
         else:
-            with _capture_lock:
+            with capture_lock:
                 context.call(driver.cuCtxRecordEvent, context.handle, self._handle)
 
     def hold_back(self, stream: Any) -> None:
@@ -115,7 +115,7 @@ class CudaGraph:
 def _captured(context: PrimaryContext, steps: Sequence[Callable[[object], None]]) -> Any:
     stream, mode = new_stream(context), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     try:
-        with _capture_lock:
+        with capture_lock:
             context.call(driver.cuStreamBeginCapture, stream, mode)
             try:
                 for step in steps:

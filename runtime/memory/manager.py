@@ -193,14 +193,34 @@ class Memory:
         """
         self.require_open()
         try:
-            self.recording = RECORDINGS[threading.get_ident()] = recording
-            # Other contexts must notice too, to refuse work that would escape the capture.
-            for manager in _all_managers():
-                manager.careful = True
+            self._record_to(recording)
             yield
         finally:
-            self.recording = None
+            self._record_to(None)
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Runs operations at once even amid a capture, for results that no replay would change."""
+        with self.lock:
+            recording = self.recording
+            if recording is None:
+                yield
+                return
+            try:
+                self._record_to(None)
+                yield
+            finally:
+                self._record_to(recording)
+
+    def _record_to(self, recording: Recording | None) -> None:
+        self.recording = recording
+        if recording is None:
             RECORDINGS.pop(threading.get_ident(), None)
+            return
+        RECORDINGS[threading.get_ident()] = recording
+        # Other contexts must notice too, to refuse work that would escape the capture.
+        for manager in _all_managers():
+            manager.careful = True
 
     def add_to_recording(self, buffers: Iterable[Buffer]) -> None:
         assert self.recording is not None

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...generated import functions, registry
 from ..array import Array, ArrayLike
+from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..dtypes import INT32, INT64, ElementType
 from ..forms import dense_form
@@ -64,6 +65,8 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str =
 
 
 def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str) -> Array:
+    if any(isinstance(operand, CsrMatrix) for operand in operands):
+        return on_csr("csr_apply", kernel, operands, out, name)
     roles = registry.KERNELS[kernel].inputs
     context = shared_context(name, (*operands, out))
     arguments = {
@@ -163,6 +166,7 @@ def round(x: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
         return apply("round", (x,), out)
     if abs(decimals) > _MOST_DECIMALS:
         raise ValueError(f"round: decimals is {decimals}, past the limit of {_MOST_DECIMALS}")
-    x = as_array("round", "x", x, shared_context("round", (x, out)))
+    if not isinstance(x, CsrMatrix):
+        x = as_array("round", "x", x, shared_context("round", (x, out)))
     scales = (10.0**decimals, 1.0) if decimals > 0 else (1.0, 10.0**-decimals)
     return apply("round_scaled", (x, *scales), out, "round")

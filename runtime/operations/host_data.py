@@ -9,6 +9,7 @@ import numpy as np
 
 from ..array import Array, HostArray
 from ..context import Context
+from ..csr import CsrMatrix
 from ..dtypes import FLOAT32, FLOAT64, INT64, ElementType, held_as
 from .imports import host_view, is_on_gpu
 
@@ -23,12 +24,19 @@ def host_array(operation: str, name: str, data: Any) -> HostArray:
         raise TypeError(f"{operation}: {name} is another library's; pass it through `asarray`")
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Array):
         return host_view(data)
+    if isinstance(data, CsrMatrix):
+        raise TypeError(f"{operation}: {name} is sparse; make it dense first, with .to_dense()")
     if hasattr(data, "toarray"):
-        raise TypeError(f"{operation}: {name} is sparse; make it dense first, as with .toarray()")
+        raise TypeError(f"{operation}: {name} is sparse; use `to_csr` or .toarray() first")
     try:
         return np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{operation}: {name} is not an array: {error}") from None
+
+
+def is_scipy_sparse(data: object) -> bool:
+    """There can be none before SciPy is loaded, and that import is slow."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
 def natural_type(operation: str, name: str, host: HostArray, context: Context) -> ElementType:

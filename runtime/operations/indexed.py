@@ -6,8 +6,9 @@ from math import prod
 from typing import Any
 
 from ...generated.records import MAX_RANK
-from ..array import Array, ArrayLike
+from ..array import Array, ArrayLike, HostArray
 from ..context import Context
+from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..dtypes import INT64
 from ..faults import out_of_range
@@ -37,6 +38,10 @@ def _as_indices(name: str, data: Any, context: Context, limit: int | None) -> Ar
         if limit == 0 and data.size:
             raise IndexError(f"{name}: no index is in range for an axis of size 0")
         return converted(data, INT64)
+    return upload(name, "indices", host_indices(name, data, limit), context, INT64)
+
+
+def host_indices(name: str, data: Any, limit: int | None) -> HostArray:
     host = host_array(name, "indices", data)
     if host.dtype.kind not in "iu" and host.size:
         raise TypeError(f"{name}: indices must be integers, not {host.dtype}. {_NO_MASKS}")
@@ -44,7 +49,7 @@ def _as_indices(name: str, data: Any, context: Context, limit: int | None) -> Ar
         for index in (int(host.min()), int(host.max())):
             if not -limit <= index < limit:
                 raise IndexError(out_of_range(name, index, limit))
-    return upload(name, "indices", host, context, INT64)
+    return host
 
 
 @operation
@@ -55,6 +60,11 @@ def take(x: ArrayLike, indices: ArrayLike, axis: int | None = 0, out: Array | No
     indices are on the host, else at the next wait.
     """
     context = shared_context("take", (x, indices, out))
+    if isinstance(x, CsrMatrix):
+        if out is not None:
+            raise TypeError("take: a CSR matrix gives a new CSR matrix, so there is no out")
+        key = (slice(None),) * as_axis("take", axis, 2) + (indices,)
+        return on_csr("csr_getitem", "take", x, key)
     source = as_array("take", "x", x, context)
     source = reshape(source, -1) if axis is None else source
     along = as_axis("take", axis or 0, source.ndim)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..array import Array
 from ..context import Context, current_context
+from ..csr import CsrMatrix
 from ..dtypes import INT64, DTypeLike, ElementType, element_type, held_as, wider
 from .host_data import host_array, whole_number
 from .results import Value, converted
@@ -22,7 +23,9 @@ class CheckedInt(int):
 
 
 def shared_context(operation: str, arguments: Iterable[object]) -> Context:
-    contexts = {argument.context for argument in arguments if isinstance(argument, Array)}
+    contexts = {
+        argument.context for argument in arguments if isinstance(argument, Array | CsrMatrix)
+    }
     if len(contexts) > 1:
         raise ValueError(f"{operation}: the arrays belong to different contexts")
     return contexts.pop() if contexts else current_context()
@@ -53,13 +56,20 @@ def real(operation: str, name: str, argument: Any) -> float:
 
 
 def as_value(
-    operation: str, name: str, argument: Any, context: Context, element: ElementType | None = None
+    operation: str,
+    name: str,
+    argument: Any,
+    context: Context,
+    element: ElementType | None = None,
+    floats_as: ElementType | None = None,
 ) -> Value:
-    """An array or a number. Host data is uploaded as `element`, if that is given."""
+    """An array or a number. The types are those of `upload`."""
     if isinstance(argument, Array):
         return argument
     number = as_number(argument)
-    return upload(operation, name, argument, context, element) if number is None else number
+    if number is not None:
+        return number
+    return upload(operation, name, argument, context, element, floats_as)
 
 
 def as_values(operation: str, arguments: Mapping[str, Any], context: Context) -> dict[str, Value]:
@@ -69,13 +79,7 @@ def as_values(operation: str, arguments: Mapping[str, Any], context: Context) ->
         wider, (element for element in held if element.floating), context.precision
     )
     return {
-        name: as_value(
-            operation,
-            name,
-            one,
-            context,
-            floats_as if floats_as and is_floating(operation, name, one) else None,
-        )
+        name: as_value(operation, name, one, context, None, floats_as)
         for name, one in arguments.items()
     }
 

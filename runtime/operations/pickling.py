@@ -20,13 +20,17 @@ def to_pickle(x: Array) -> tuple[Any, ...]:
     return unpickle_array, (FORMAT_VERSION, x._form.element.name, bits)
 
 
+def require_format(what: str, version: int, readable: int) -> None:
+    if version != readable:
+        raise UnpicklingError(
+            f"This {what} was pickled in format {version}, and this Precast reads format "
+            f"{readable}. Upgrade Precast."
+        )
+
+
 def unpickle_array(version: int, *content: Any) -> Array:
     """What a pickled array calls. It keeps its type, and goes into the current context."""
-    if version != FORMAT_VERSION:
-        raise UnpicklingError(
-            f"This array was pickled in format {version}, and this Precast reads format "
-            f"{FORMAT_VERSION}. Upgrade Precast."
-        )
+    require_format("array", version, FORMAT_VERSION)
     element = element_type("unpickle", content[0])
     bits: HostArray = content[1]
     return upload("unpickle", "data", bits.view(element.numpy), current_context(), element)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from ...generated import registry
 from ...generated.records import Finish
 from ..array import Array, ArrayLike
-from ..dispatch import operation
+from ..csr import CsrMatrix
+from ..dispatch import PROTOCOLS, operation
 from ..dtypes import FLOAT64, INT64, DTypeLike
 from ..forms import dense_form
 from ..loader import BUILT_IN
@@ -62,6 +63,12 @@ class _Reduction(NamedTuple):
         ddof: float,
     ) -> Array:
         name = self.name
+        if isinstance(data, CsrMatrix):
+            options = (axis, dtype, out, keepdims, ddof)
+            found: Array | None = PROTOCOLS["csr_reduce"](name, self.counts, data, *options)
+            if found is not None:
+                return found
+            data = data.to_dense()
         x = as_array(name, "x", data, shared_context(name, (data, out)))
         along = tuple(sorted(as_axes(name, axis, x.ndim)))
         length = math.prod(pick(x.shape, along))

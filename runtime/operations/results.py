@@ -43,8 +43,7 @@ def compute(
     """
     if out is not None:
         check_out(name or str(key[0]), out, result.context, result.shape, result.element)
-        direct = out._form.element is result.element and out.ndim <= MAX_RANK
-        if not direct or overwrites(out, values, in_place):
+        if not is_direct(out, result, values, in_place):
             copy_into(out, compute(key, values, result, None, add_launches))
             return out
     return _run(key, values, result, out, add_launches)
@@ -74,6 +73,12 @@ def _run(
 
     given = values if out is None else (*values, out)
     return cached_plan(result.context, key + kinds(given), build)(*given)
+
+
+def is_direct(out: Array, result: Form, values: Sequence[Value], in_place: bool) -> bool:
+    """Whether kernels can write the result straight into `out`."""
+    fits = out._form.element is result.element and out.ndim <= MAX_RANK
+    return fits and not overwrites(out, values, in_place)
 
 
 def overwrites(out: Array, values: Sequence[Value], in_place: bool) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ...generated.records import THREADS
 from ..array import Array
-from ..forms import Form
+from ..context import Context
+from ..dtypes import ElementType
+from ..forms import Form, dense_form
 from ..loader import BUILT_IN
 from ..plan import Planner
 from ..planning.regions import Region, Source
@@ -28,3 +30,9 @@ def sequence(kernel: str, result: Form, **values: Value) -> Array:
         )
 
     return compute((kernel, result), tuple(values.values()), result, None, add_launches)
+
+
+def counting(context: Context, element: ElementType, length: int) -> Array:
+    """0, 1, 2 and so on."""
+    form = dense_form(context, element, (length,))
+    return sequence("arange", form, start=0.0, step=1.0, whole_start=0, whole_step=1)

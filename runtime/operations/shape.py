@@ -7,6 +7,7 @@ from math import prod
 
 from ..array import Array, ArrayLike, allocate
 from ..context import current_context
+from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..dtypes import DTypeLike, element_type
 from ..forms import dense_form
@@ -33,6 +34,8 @@ def _axis_order(operation: str, x: Array, order: str) -> range | None:
 @operation
 def copy(x: ArrayLike, order: str = "K", out: Array | None = None) -> Array:
     """A new array in the order of x, or in "C" or "F" order."""
+    if isinstance(x, CsrMatrix):
+        return x.copy() if out is None else x.to_dense(out)
     x = as_array("copy", "x", x, shared_context("copy", (x, out)))
     if out is None:
         return copied(x, x._form.element, _axis_order("copy", x, order))
@@ -53,6 +56,8 @@ def ascontiguousarray(x: ArrayLike) -> Array:
 def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Array:
     """The array in another type, rounded to nearest; to an integer type, towards zero."""
     element = element_type("astype", dtype)
+    if isinstance(x, CsrMatrix):
+        return on_csr("csr_astype", "astype", x, element)
     if not isinstance(x, Array):
         return upload("astype", "x", x, current_context(), element)
     return x if not copy and x._form.element is element else copied(x, element, name="astype")
@@ -61,10 +66,12 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Array:
 @operation
 def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """A view with the axes in the given order, by default reversed."""
-    x = as_array("transpose", "x", x)
+    x = x if isinstance(x, CsrMatrix) else as_array("transpose", "x", x)
     order = range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: axes {axes} do not name each axis of shape {x.shape}")
+    if isinstance(x, CsrMatrix):
+        return x.T if order[0] else x
     return x._permuted(order)
 
 
@@ -111,11 +118,14 @@ def _strides_as(x: Array, shape: Shape) -> Shape | None:
 def concatenate(
     arrays: Sequence[ArrayLike], axis: int | None = 0, out: Array | None = None
 ) -> Array:
-    """The arrays joined along an axis, or with None flattened and joined."""
+    """The arrays joined along an axis, or with None flattened and joined. CSR ones give CSR."""
     name, arrays = "concatenate", list(arrays)
     if not arrays:
         raise ValueError("concatenate: arrays is empty")
+    if out is None and all(isinstance(part, CsrMatrix) for part in arrays):
+        return on_csr("csr_concatenate", arrays, axis)
     context = shared_context(name, (*arrays, out))
+    arrays = [part.to_dense() if isinstance(part, CsrMatrix) else part for part in arrays]
     values = as_values(name, {f"arrays[{i}]": part for i, part in enumerate(arrays)}, context)
     parts = [as_array(name, label, value, context) for label, value in values.items()]
     if axis is None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..array import Array, ArrayLike
+from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..faults import out_of_range
 from ..shapes import stretches_to
@@ -27,7 +28,7 @@ class _Selection(NamedTuple):
     scattered: bool
 
 
-def _is_array(index: object) -> bool:
+def is_index_array(index: object) -> bool:
     if isinstance(index, Array | np.ndarray):
         return index.ndim > 0
     return isinstance(index, list | tuple | range)
@@ -53,7 +54,7 @@ def _select(name: str, x: Array, key: Any) -> _Selection:
             chosen = range(size)[item]
             kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
             start += stride * chosen.start if chosen else 0
-        elif _is_array(item):
+        elif is_index_array(item):
             if gather is not None:
                 raise IndexError(f"{name}: only one axis at a time can take an array of indices")
             gather = (len(kept), item)
@@ -61,14 +62,14 @@ def _select(name: str, x: Array, key: Any) -> _Selection:
             picking.append(place)
         else:
             size, stride = next(axes)
-            start += stride * _position(name, item, size)
+            start += stride * position(name, item, size)
             picking.append(place)
     kept += axes
     view = x._view(tuple([size for size, _ in kept]), tuple([stride for _, stride in kept]), start)
     return _Selection(view, gather, bool(picking) and picking[-1] - picking[0] >= len(picking))
 
 
-def _position(name: str, item: Any, size: int) -> int:
+def position(name: str, item: Any, size: int) -> int:
     try:
         index = None if isinstance(item, bool) else operator.index(item)
     except TypeError:
@@ -85,6 +86,8 @@ def _position(name: str, item: Any, size: int) -> int:
 @operation
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`: a view, but as in NumPy a copy of a single cell or by an array of indices."""
+    if isinstance(x, CsrMatrix):
+        return on_csr("csr_getitem", "getitem", x, key)
     view, gather, scattered = _select("getitem", x, key)
     if gather is None:
         items = key if isinstance(key, tuple) else (key,)
@@ -101,6 +104,8 @@ def getitem(x: Array, key: Any) -> Array:
 def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     """`x[key] = value`, in stream order. The value is broadcast and converted to the type of x."""
     name = "setitem"
+    if not isinstance(x, Array):
+        raise TypeError(f"setitem: x must be an Array, not {type(x).__name__}")
     view, gather, _ = _select(name, x, key)
     if gather is not None:
         raise IndexError("setitem: cells cannot be set through an array of indices; see index_add")

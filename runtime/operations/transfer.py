@@ -10,6 +10,7 @@ import numpy as np
 
 from ..array import Array, HostArray, allocate
 from ..context import Context, current_context
+from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..dtypes import DTypeLike, ElementType, element_type
 from ..forms import dense_form
@@ -17,7 +18,7 @@ from ..memory.recording import refuse_in_capture
 from ..memory.transfers import Bytes
 from ..planning.regions import cut
 from ..shapes import dense_strides, memory_order, offset_of
-from .host_data import carrier, host_array, natural_type
+from .host_data import carrier, host_array, is_scipy_sparse, natural_type
 from .imports import imported, is_on_gpu
 from .results import converted, copy_into
 
@@ -32,7 +33,10 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Array:
 
     Floating input gets the context's precision if it has one, and otherwise keeps its type. An
     `Array` is returned as it is, and another library's GPU array shared, unless the type changes.
+    A sparse matrix of SciPy's becomes a `CsrMatrix`, as with `to_csr`.
     """
+    if isinstance(data, CsrMatrix) or is_scipy_sparse(data):
+        return on_csr("as_csr", "asarray", "data", data, dtype)
     element = None if dtype is None else element_type("asarray", dtype)
     if isinstance(data, Array):
         return data if element is None else converted(data, element)
@@ -60,14 +64,26 @@ def to_numpy(x: Array) -> HostArray:
 
 
 def upload(
-    operation: str, name: str, data: Any, context: Context, element: ElementType | None = None
+    operation: str,
+    name: str,
+    data: Any,
+    context: Context,
+    element: ElementType | None = None,
+    floats_as: ElementType | None = None,
 ) -> Array:
+    """As `element`. With none, floating data becomes `floats_as` or the context's precision."""
     if is_on_gpu(data):
         shared = imported(operation, data, context)
         own = shared._form.element
-        return converted(shared, element or (own.floating and context.precision) or own)
+        return converted(
+            shared, element or (own.floating and (floats_as or context.precision)) or own
+        )
     host = host_array(operation, name, data)
-    element = element or natural_type(operation, name, host, context)
+    element = (
+        element
+        or (host.dtype.kind not in "biu" and floats_as)
+        or natural_type(operation, name, host, context)
+    )
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     order = range(host.ndim)[::-1] if fortran else None
     own = carrier(operation, name, host, element)

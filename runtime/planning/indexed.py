@@ -46,7 +46,7 @@ def add_over_indices(
 ) -> None:
     """Launches a kernel that visits each of a list of indices."""
     signature = BUILT_IN.signature(kernel, INT64)
-    resident = planner.context.function(signature).resident_blocks
+    resident = planner.context.function(signature).resident_blocks()
     for piece in cut((total,), planner.context.device.max_cells):
         spans, blocks = _spans(piece.size, resident)
         operand = indices.operand(piece, _INDEX_LANES)
@@ -57,7 +57,7 @@ def add_index_add(
     planner: Planner, out: Region, out_shape: Shape, indices: Region, total: int, x: Region
 ) -> None:
     """Adds each of the `total` rows of `x` to a row of `out`. Rows lie along the first axis."""
-    entries = _add_sort(planner, indices, total, out_shape[0])
+    entries = add_sort(planner, indices, total, out_shape[0])
     signature = BUILT_IN.signature("add_segments", out.element)
     columns = whole(out_shape[1:])
     rest = range(1, len(out_shape))
@@ -89,7 +89,8 @@ def add_index_add(
         entries, rows, total = next_entries, next_rows, 2 * chunks
 
 
-def _add_sort(planner: Planner, indices: Region, total: int, limit: int) -> Address:
+def add_sort(planner: Planner, indices: Region, total: int, limit: int) -> Address:
+    """The entries of sort.cuh, in order."""
     entries, spare = planner.scratch(INT64, total), planner.scratch(INT64, total)
     fault = Fixed(planner.context.faults.cell("index_add"))
     add_over_indices(

@@ -97,7 +97,7 @@ def _add_tiles(
 ) -> None:
     (piece,), (lines,) = sheaf.pieces, sheaf.lines
     operands, packed = _operands(inputs, piece, signature)
-    resident = planner.context.function(signature).resident_blocks
+    resident = planner.context.function(signature).resident_blocks()
     depth, width = whole_lines(lines, signature, resident)
     boxes = partition(lines, depth, lines.length, width, packed)
     runs = runs_for(boxes, signature)
@@ -112,7 +112,7 @@ def _add_sweeps(
     common: Mapping[str, object],
 ) -> None:
     first = sheaf.lines[0]
-    resident = planner.context.function(signature).resident_blocks
+    resident = planner.context.function(signature).resident_blocks()
     multiprocessors, layered = planner.context.device.multiprocessors, len(sheaf.pieces) == 1
     _, depth, height, width, rows = best_sweep(first, signature, resident, multiprocessors, layered)
     sheets = ceil_div(first.outer, depth) * ceil_div(first.inner, width)

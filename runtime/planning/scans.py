@@ -43,7 +43,7 @@ def add_scan(
         name: mappable(planner, shape, order, one).picked(order) for name, one in inputs.items()
     }
     regions["out"] = out.picked(order)
-    resident = planner.context.function(signature).resident_blocks
+    resident = planner.context.function(signature).resident_blocks()
     for sheaf in sheaves(shape, axes, planner.context.device.max_cells):
         first = sheaf.lines[0]
         length = sum(lines.length for lines in sheaf.lines)

@@ -4,5 +4,6 @@ from tests.records.cellwise import CELLWISE
 from tests.records.creators import CREATORS
 from tests.records.lines import LINES
 from tests.records.movers import MOVERS
+from tests.records.products import PRODUCTS
 
-RECORDS = {record.name: record for record in [*CELLWISE, *LINES, *MOVERS, *CREATORS]}
+RECORDS = {record.name: record for record in [*CELLWISE, *LINES, *MOVERS, *CREATORS, *PRODUCTS]}

@@ -5,6 +5,8 @@ import zlib
 
 import numpy as np
 
+from precast import runtime as rt
+from tests.records.record import Sparse
 from tests.support import assert_matches, place, rounded
 
 COUNTING = ("argmin", "argmax", "count_nonzero")
@@ -25,6 +27,10 @@ def on_device(call, dtype, layouts=("plain",)):
     def move(value):
         if not isinstance(value, np.ndarray) or value.dtype.kind == "c":
             return value
+        if isinstance(value, Sparse):
+            flipped = next(turns) in ("transposed", "spread")
+            matrix = rt.to_csr(rounded(value.T if flipped else value, dtype))
+            return matrix.T if flipped else matrix
         return place(rounded(value, dtype) if is_float_array(value) else value, next(turns))
 
     return call.map(move)
@@ -34,7 +40,9 @@ def check(record, call, dtype, layouts=("plain",), function=None, **options):
     def held(value):
         if isinstance(value, float):
             return float(rounded(value, dtype))
-        return rounded(value, dtype).astype(np.float64) if is_float_array(value) else value
+        if not is_float_array(value):
+            return value
+        return rounded(value, dtype).astype(np.float64).view(type(value))
 
     call = call.map(held)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

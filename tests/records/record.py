@@ -28,6 +28,15 @@ class Call:
         return function(*self.arguments, **self.options, **more)
 
 
+class Sparse(np.ndarray):
+    """A matrix that goes to the device as CSR, and to the reference as it is."""
+
+
+def sparse(matrix, density=0.3):
+    kept = np.random.default_rng(matrix.size).random(matrix.shape) < density
+    return np.where(kept, matrix, 0.0).view(Sparse)
+
+
 @dataclass(frozen=True)
 class Record:
     name: str
@@ -40,6 +49,7 @@ class Record:
     zero_signs: bool = True
     takes_out: bool = True
     creates: bool = False
+    has_impls: bool = False
 
     @property
     def function(self):

@@ -1,9 +1,8 @@
 """What the libraries' tables share."""
 
 from ...libraries import Constant, Routine, arguments, fixed, given, returned
-from ..precisions import BY_SUFFIX, FLOATS
+from ..precisions import FLOATS
 
-DOUBLE_AND_SINGLE = (BY_SUFFIX["d"], BY_SUFFIX["f"])
 _DATA_TYPES = {
     "d": Constant("CUDA_R_64F", 1),
     "f": Constant("CUDA_R_32F", 0),

@@ -1,12 +1,11 @@
 """cuBLAS, by its entry points with 64-bit sizes. The Ex forms serve all four precisions."""
 
 from ...libraries import Argument, Constant, Library, Routine, arguments, constants, fixed, given
-from ..precisions import FLOATS
+from ..precisions import DOUBLE_AND_SINGLE, FLOATS
 from .common import (
     ALPHA,
     BETA,
     COMPUTE_TYPE,
-    DOUBLE_AND_SINGLE,
     HANDLE,
     STORAGE_TYPE,
     handle_routines,

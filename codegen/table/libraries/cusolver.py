@@ -1,7 +1,8 @@
 """cuSOLVER's dense factorisations. Their enumerations are cuBLAS's."""
 
 from ...libraries import Argument, Library, Routine, arguments, constants, given, returned
-from .common import DOUBLE_AND_SINGLE, HANDLE, handle_routines
+from ..precisions import DOUBLE_AND_SINGLE
+from .common import HANDLE, handle_routines
 
 _A, _B, _C = (arguments(given("cells", name), given("int", f"ld{name}")) for name in "abc")
 _M_N, _N, _TAU = given("int", "m", "n"), given("int", "n"), given("cells", "tau")

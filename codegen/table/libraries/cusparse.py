@@ -12,12 +12,11 @@ from ...libraries import (
     returned,
 )
 from ...model import Precision
-from ..precisions import FLOATS
+from ..precisions import DOUBLE_AND_SINGLE, FLOATS
 from .common import (
     ALPHA,
     BETA,
     COMPUTE_TYPE,
-    DOUBLE_AND_SINGLE,
     HANDLE,
     STORAGE_TYPE,
     handle_routines,

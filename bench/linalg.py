@@ -1,0 +1,68 @@
+"""Times the problems of linear algebra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from scipy import sparse
+
+from precast.runtime.dtypes import BY_SUFFIX
+
+from .device import differs, sample, time_calls
+from .libraries import CompiledTorch, Library, Vendor
+from .problems import Problem
+from .results import Result
+
+_INDEX_BYTES = 4
+
+
+def run_problems(
+    problems: Iterable[Problem],
+    suffixes: Sequence[str],
+    libraries: Sequence[Library],
+    rate: float | None,
+) -> Iterator[Result]:
+    """The first library is Precast."""
+    for problem in problems:
+        inputs = problem.inputs()
+        for suffix in suffixes:
+            # The peers have neither solvers nor sparse products in all the 16-bit types.
+            if problem.compiles or BY_SUFFIX[suffix].size > 2:
+                able = [one for one in libraries if one.supports(suffix) and _takes(one, problem)]
+                yield _run(problem, inputs, suffix, able, rate)
+
+
+def _takes(library: Library, problem: Problem) -> bool:
+    if isinstance(library, Vendor):
+        return library.spelling in problem.own
+    return problem.compiles or not isinstance(library, CompiledTorch)
+
+
+def _run(
+    problem: Problem, hosts: list[Any], suffix: str, libraries: list[Library], rate: float | None
+) -> Result:
+    result = Result("linalg", problem.name, suffix, {}, None, problem.target, problem.listed)
+    expected, size = None, BY_SUFFIX[suffix].size
+    for library in libraries:
+        inputs = [
+            (library.upload_csr if sparse.issparse(one) else library.upload)(one, suffix)
+            for one in hosts
+        ]
+        function = library.prepare(problem.own.get(library.spelling, problem.function))
+        call = partial(function, library.module, *inputs)
+        found, cells = sample(library, call())
+        if expected is None:
+            expected = found
+            if rate and problem.has_floor:
+                result.floor = (cells * size + sum(_bytes(one, size) for one in hosts)) / rate
+        elif differs(found, expected, suffix):
+            result.notes.append(f"{library.name} gave another result")
+        result.times[library.name] = time_calls(call, library.synchronize)
+    return result
+
+
+def _bytes(host: Any, size: int) -> int:
+    indices = host.nnz + host.shape[0] if sparse.issparse(host) else 0
+    return int(host.size * size + indices * _INDEX_BYTES)

@@ -1,0 +1,120 @@
+"""Products of dense arrays, and the choice between the project's kernels and cuBLAS."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ..array import Array
+from ..forms import dense_form
+from ..operations.outcomes import Delivery, Impl
+from ..plan import Planner
+from ..planning.blas import add_gemm, add_library_gram
+from ..planning.matrices import Outcome, add_outcome, as_column, turned
+from ..planning.products import Product, add_chain, add_gram, add_inner, add_tiled
+from ..planning.regions import Region, Uniform
+from ..shapes import broadcast_shape
+
+# Up to here the time of a call is that of starting it, which is less for a kernel of our own.
+_SMALL_TERMS, _SMALL_DEPTH = 1 << 20, 64
+# cuBLAS does not promise that longer float32 sums keep their accuracy.
+_DEEP = 1 << 22
+# Past these, cuBLAS is faster than half the work on the float64 tensor cores.
+_WIDEST_HALF_GRAM = 32
+
+
+def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
+    """Stacks, matrices or vectors whose depths agree."""
+    name = delivery.name
+    stack = broadcast_shape(name, {"a's stack": a.shape[:-2], "b's stack": b.shape[:-2]})
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+
+    def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
+        rank, out = len(stack) + 2, outcome.out
+        out = out if columns else as_column(out)
+        outcome = outcome._replace(out=out if rows else turned(as_column(out)))
+        left = given["a"].broadcast(rank)
+        right = (given["b"] if columns else as_column(given["b"])).broadcast(rank)
+        product = Product(stack, prod(rows), a.shape[-1], prod(columns), left, right)
+        _add_product(planner, *_unstacked(product, outcome), delivery.impl)
+
+    result = dense_form(a.context, a._form.element, stack + rows + columns)
+    return delivery.run((), {"a": a, "b": b}, result, add)
+
+
+def _unstacked(product: Product, outcome: Outcome) -> tuple[Product, Outcome]:
+    """Matrices that lie below each other and meet the same b are one tall matrix."""
+    while product.stack and not product.b.strides[-3]:
+        rows, steps = product.rows, [x.strides[-3:-1] for x in (product.a, outcome.out)]
+        if rows > 1 and any(layer != rows * row for layer, row in steps):
+            break
+        a, b, out = (
+            x._replace(strides=(*x.strides[:-3], x.strides[row], x.strides[-1]))
+            for x, row in (
+                (product.a, -2 - (rows == 1)),
+                (product.b, -2),
+                (outcome.out, -2 - (rows == 1)),
+            )
+        )
+        product = product._replace(
+            stack=product.stack[:-1], rows=rows * product.stack[-1], a=a, b=b
+        )
+        outcome = outcome._replace(out=out)
+    return product, outcome
+
+
+def _add_product(planner: Planner, product: Product, outcome: Outcome, impl: Impl) -> None:
+    element = product.a.element
+    # Scaling a 16-bit result afterwards would round it twice, and the first could overflow.
+    rounds_late = element is not element.compute
+    is_inner = 1 in product.shape[-2:] and (outcome.is_plain or not rounds_late)
+    suits_kernel = (
+        is_inner
+        or (product.terms <= _SMALL_TERMS and product.depth <= _SMALL_DEPTH)
+        or (product.depth > _DEEP and element.size < 8)
+        or (rounds_late and isinstance(outcome.alpha, Region))
+    )
+    if product.depth == 0:
+        add_outcome(planner, product.shape, Uniform(0.0), outcome)
+    elif _takes_library(planner, impl, suits_kernel):
+        add_gemm(planner, product, outcome)
+    elif is_inner:
+        add_inner(planner, product, outcome)
+    else:
+        add_tiled(planner, product, outcome)
+
+
+def _takes_library(planner: Planner, impl: Impl, suits_kernel: bool) -> bool:
+    if impl is not None:
+        return impl == "library"
+    return not suits_kernel and planner.context.handles.has("cublas")
+
+
+def gram(delivery: Delivery, x: Array) -> Array:
+    (rows, columns), element = x.shape, x._form.element
+
+    def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
+        suits_kernel = (
+            element is element.compute
+            or columns <= _WIDEST_HALF_GRAM
+            or isinstance(outcome.alpha, Region)
+        )
+        if rows == 0:
+            add_outcome(planner, (columns, columns), Uniform(0.0), outcome)
+        elif _takes_library(planner, delivery.impl, suits_kernel):
+            add_library_gram(planner, rows, columns, given["x"], outcome)
+        else:
+            add_gram(planner, rows, columns, given["x"], outcome)
+
+    return delivery.run((), {"x": x}, dense_form(x.context, element, (columns, columns)), add)
+
+
+def chain(delivery: Delivery, x: Array, v: Array, w: Array | None) -> Array:
+    """In one pass. x has cells, v is a vector or one column, and so is w."""
+
+    def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
+        vectors = {name: one.picked([0]) for name, one in given.items()}
+        row = outcome._replace(out=outcome.out.picked([0]).broadcast(2))
+        add_chain(planner, x.shape, given["x"], vectors["v"], vectors.get("w"), row)
+
+    arrays = {"x": x, "v": v} if w is None else {"x": x, "v": v, "w": w}
+    return delivery.run(("chain",), arrays, dense_form(x.context, x._form.element, v.shape), add)

@@ -1,0 +1,133 @@
+"""Least squares by QR, always in float64: householder.cuh for few columns, else cuSOLVER."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ...generated.records import FOLD_COLUMNS, FOLD_ROWS, THREADS, Folding
+from ..array import Array, ArrayLike
+from ..dispatch import operation
+from ..dtypes import FLOAT64
+from ..forms import dense_form
+from ..operations.direct import launch, new_array
+from ..operations.outcomes import Impl, check_impl
+from ..operations.results import converted, copied, copy_into, filled
+from ..operations.shape import concatenate
+from ..shapes import ceil_div, round_up
+from .conditioning import Solution, require_regular, scales, solve_scaled
+from .factorisations import BY_COLUMNS, apply_q, factor_qr, substitute
+from .solvers import as_sides, checked_system, delivered, epsilon_of, triangle
+
+_MOST_COLUMNS = THREADS - 1
+# Past this width the library is faster.
+_WIDEST_BY_DEFAULT = 144
+# Each chunk adds its rounding to a block's factor, and this keeps that from growing with the rows.
+_MOST_CHUNKS = 32
+_FAN_IN = 3
+# What the factorisation's own rounding can hide.
+_LEAST_EPSILON = 8 * float(np.finfo(np.float64).eps)
+# Columns of this size can be squared, with room for their negligible parts.
+_ORDINARY = (1e-100, 1e100)
+
+
+@operation
+def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = None) -> Array:
+    """The x that minimises |a @ x - b|, or with fewer rows than columns the shortest solution.
+
+    It returns x alone, and raises LinAlgError if a does not have full rank to working precision.
+    """
+    name = "lstsq"
+    check_impl(name, impl)
+    matrix, right = checked_system(name, {"a": a, "b": b}, out, square=False)
+    (rows, columns), sides, element = matrix.shape, as_sides(right), matrix._form.element
+    if not matrix.size:
+        zeros = filled(dense_form(matrix.context, element, (columns, sides.shape[1])), 0)
+        return delivered(zeros, right, out)
+    foldable = columns <= min(rows, _MOST_COLUMNS)
+    if impl == "kernel" and not foldable:
+        raise ValueError(
+            f'lstsq: impl "kernel" takes at most {_MOST_COLUMNS} columns and no fewer rows, '
+            f"not a of shape {matrix.shape}"
+        )
+    if impl is None and foldable:
+        is_narrow = columns + sides.shape[1] <= _WIDEST_BY_DEFAULT
+        impl = "kernel" if is_narrow or not matrix.context.handles.has("cusolver") else None
+    method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
+    x, condition = method(matrix, sides)
+    require_regular(name, condition, max(epsilon_of(matrix), _LEAST_EPSILON), "rank deficient")
+    return delivered(converted(x, element), right, out)
+
+
+def _from_factor(r: Array, reflected: Array, impl: Impl) -> Solution:
+    """Rows of R are not scaled, since a small one is the very sign of a lost rank."""
+    upper = partial(substitute, "lstsq", lower=False, impl=impl)
+    return solve_scaled(r, reflected, upper, scale_rows=False)
+
+
+def _by_kernel(a: Array, b: Array) -> Solution:
+    n, factor = a.shape[1], _factor(a, b)
+    solution = _from_factor(factor[:, :n], factor[:, n:], "kernel")
+    if a._form.element is not FLOAT64:
+        return solution
+    sizes = np.abs(factor.numpy()).max(axis=0)
+    if ((sizes > _ORDINARY[0]) & (sizes < _ORDINARY[1])).all():
+        return solution
+    columns, sides = scales(a, 0), scales(b, 0)
+    factor = _factor(a / columns, b / sides)
+    x, condition = _from_factor(factor[:, :n], factor[:, n:], "kernel")
+    return Solution(x * sides / columns.T, condition)
+
+
+def _factor(a: Array, b: Array) -> Array:
+    """R, and beside it the first rows of Q.T @ b."""
+    n, room = a.shape[1], THREADS - a.shape[1]
+    if b.shape[1] > room:
+        rest = (_factor(a, b[:, i : i + room])[:, n:] for i in range(room, b.shape[1], room))
+        return concatenate([_factor(a, b[:, :room]), *rest], axis=1)
+    context, width = a.context, n + b.shape[1]
+    groups = 1 << (ceil_div(width, FOLD_COLUMNS) - 1).bit_length()
+    chunk = THREADS // groups * FOLD_ROWS
+    least = round_up(_FAN_IN * n, chunk)
+    while True:
+        rows = len(a)
+        share = round_up(ceil_div(rows, context.device.multiprocessors), chunk)
+        block_rows = max(min(share, _MOST_CHUNKS * chunk), least)
+        block_rows = max(block_rows, round_up(ceil_div(rows, context.device.max_cells), chunk))
+        blocks = ceil_div(rows, block_rows)
+        factors = new_array(context, FLOAT64, blocks * n, width)
+        folding = Folding(rows, block_rows, n, width, groups)
+        arguments = {"folding": folding, "a": a, "b": b, "factors": factors}
+        launch("lstsq", "fold_rows", a._form.element, blocks, ["factors"], **arguments)
+        if blocks == 1:
+            return factors
+        a, b = factors[:, :n], factors[:, n:]
+
+
+def _by_library(a: Array, b: Array) -> Solution:
+    n = a.shape[1]
+    factors, reflected = (copied(one, FLOAT64, BY_COLUMNS) for one in (a, b))
+    columns = scales(factors, 0)
+    factors /= columns
+    tau = factor_qr("lstsq", factors)
+    if b.size:
+        apply_q("lstsq", factors, tau, reflected, transposed=True)
+    x, condition = _from_factor(triangle(factors[:n], lower=False), reflected[:n], None)
+    return Solution(x / columns.T, condition)
+
+
+def _shortest(a: Array, b: Array) -> Solution:
+    """With a.T = QR, x is Q times the solution of R.T @ y = b."""
+    m, factors = len(a), copied(a.T, FLOAT64, BY_COLUMNS)
+    rows = scales(factors, 0)
+    factors /= rows
+    tau = factor_qr("lstsq", factors)
+    r, right = triangle(factors[:m], lower=False), converted(b, FLOAT64) / rows.T
+    lower = partial(substitute, "lstsq", lower=True, impl=None)
+    y, condition = solve_scaled(r.T, right, lower, scale_columns=False)
+    x = filled(dense_form(a.context, FLOAT64, (a.shape[1], b.shape[1]), BY_COLUMNS), 0)
+    copy_into(x[:m], y)
+    if b.size:
+        apply_q("lstsq", factors, tau, x, transposed=False)
+    return Solution(x, condition)

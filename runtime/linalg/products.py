@@ -1,0 +1,224 @@
+"""The public products, of dense and CSR matrices alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, TypeAlias, overload
+
+from ..array import Array, ArrayLike
+from ..csr import CsrMatrix
+from ..dispatch import operation
+from ..dtypes import ElementType, wider
+from ..operations.cellwise import apply
+from ..operations.host_data import is_scipy_sparse
+from ..operations.operands import as_array, as_values, shared_context
+from ..operations.outcomes import Delivery, Impl
+from ..operations.results import check_out, converted
+from ..operations.shape import reshape
+from ..planning.products import chain_fits
+from ..sparse import products as sparse
+from ..sparse.exchange import uploaded_csr
+from ..sparse.spgemm import multiply_csr
+from . import dense
+
+Matrix: TypeAlias = Array | CsrMatrix
+MatrixLike: TypeAlias = "ArrayLike | CsrMatrix"
+
+_WIDEST_BY_COLUMNS = 256
+
+
+def as_matrices(name: str, arguments: Mapping[str, Any], *others: object) -> list[Any]:
+    """The operands in one context, which `others` share, and in one floating type."""
+    found = list(arguments.values())
+    context = shared_context(name, (*found, *others))
+    if not all(isinstance(one, Matrix) for one in found):
+        given = {
+            label: uploaded_csr(name, label, one, context) if is_scipy_sparse(one) else one
+            for label, one in arguments.items()
+        }
+        # A CSR matrix's values stand in for it where the type of host data is decided.
+        stand_ins = {
+            k: v._stored.values if isinstance(v, CsrMatrix) else v for k, v in given.items()
+        }
+        found = [
+            given[label]
+            if isinstance(given[label], CsrMatrix)
+            else as_array(name, label, one, context)
+            for label, one in as_values(name, stand_ins, context).items()
+        ]
+    floating = [one._form.element for one in found if one._form.element.floating]
+    element = reduce(wider, floating) if floating else context.default_float
+    return [_converted(one, element) for one in found]
+
+
+def _converted(x: Any, element: ElementType) -> Any:
+    if x._form.element is element:
+        return x
+    return converted(x, element) if isinstance(x, Array) else x.astype(element)
+
+
+def _multiply(delivery: Delivery, a: Matrix, b: Matrix) -> Any:
+    name, shapes = delivery.name, f"a of shape {a.shape} and b of shape {b.shape}"
+    if not a.ndim or not b.ndim:
+        raise ValueError(f"{name}: {shapes} must each have an axis; use `*` to scale")
+    if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"{name}: {shapes} do not fit: a's columns must be as many as b's rows")
+    if isinstance(a, Array) and isinstance(b, Array):
+        return dense.multiply(delivery, a, b)
+    if max(a.ndim, b.ndim) > 2:
+        raise ValueError(f"{name}: {shapes}: a CSR matrix cannot meet a stack of matrices")
+    if isinstance(a, CsrMatrix):
+        return (
+            sparse.multiply(delivery, a, b)
+            if isinstance(b, Array)
+            else multiply_csr(delivery, a, b)
+        )
+    assert isinstance(b, CsrMatrix)
+    out = delivery.out
+    if out is not None:
+        check_out(name, out, a.context, (*a.shape[:-1], b.shape[1]), a._form.element)
+    result = sparse.multiply(delivery._replace(out=out if out is None else out.T), b.T, a.T)
+    return result.T if out is None else out
+
+
+def _delivery(name: str, like: Matrix, *options: Any) -> Delivery:
+    return Delivery.of(name, like.context, like._form.element, *options)
+
+
+@overload
+def matmul(  # type: ignore[overload-overlap]
+    a: CsrMatrix, b: CsrMatrix, alpha: float | Array = 1, *, impl: Impl = None
+) -> CsrMatrix: ...
+@overload
+def matmul(
+    a: MatrixLike,
+    b: MatrixLike,
+    alpha: float | Array = 1,
+    out: Array | None = None,
+    *,
+    accumulate: bool = False,
+    impl: Impl = None,
+) -> Array: ...
+@operation
+def matmul(
+    a: Any,
+    b: Any,
+    alpha: float | Array = 1,
+    out: Array | None = None,
+    *,
+    accumulate: bool = False,
+    impl: Impl = None,
+) -> Any:
+    """alpha * (a @ b), for vectors, matrices, stacks of dense matrices, and CSR on either side.
+
+    With `accumulate` the result is added to `out`. `impl` forces "kernel" or "library".
+    """
+    plain = out is None and impl is None and not accumulate and type(alpha) is int and alpha == 1
+    if plain and type(a) is Array and type(b) is Array:
+        plan = a._form.plans.get(("matmul", a._form, b._form))
+        if plan is not None:
+            return plan(a, b)
+    a, b = as_matrices("matmul", {"a": a, "b": b}, alpha, out)
+    return _multiply(_delivery("matmul", a, alpha, out, accumulate, impl), a, b)
+
+
+@operation
+def dot(
+    a: MatrixLike,
+    b: MatrixLike,
+    out: Array | None = None,
+    *,
+    accumulate: bool = False,
+    impl: Impl = None,
+) -> Any:
+    """As NumPy's: sums over the last axis of a and the second to last of b, or its only one."""
+    name = "dot"
+    if any(getattr(one, "shape", None) == () or isinstance(one, int | float) for one in (a, b)):
+        if not accumulate:
+            return apply("multiply", (a, b), out, name)
+        raise ValueError("dot: with accumulate, a and b must each have an axis; use `axpy`")
+    x, y = as_matrices(name, {"a": a, "b": b}, out)
+    delivery = _delivery(name, x, 1, out, accumulate, impl)
+    if y.ndim <= 2 or x.ndim == 1 or isinstance(x, CsrMatrix) or x.shape[-1] != y.shape[-2]:
+        return _multiply(delivery, x, y)
+    # Each row of a meets each matrix of b.
+    rows = x[(..., *[None] * (y.ndim - 1), slice(None))]
+    if out is not None:
+        check_out(name, out, x.context, x.shape[:-1] + y.shape[:-2] + y.shape[-1:], x._form.element)
+    target = out if out is None else out[..., None, :]
+    result = _multiply(delivery._replace(out=target), rows, y)
+    return result[..., 0, :] if out is None else out
+
+
+@operation
+def gram(
+    x: MatrixLike,
+    alpha: float | Array = 1,
+    out: Array | None = None,
+    *,
+    accumulate: bool = False,
+    impl: Impl = None,
+) -> Array:
+    """alpha * (x.T @ x), dense and exactly symmetric, for half the arithmetic of a product."""
+    (matrix,) = as_matrices("gram", {"x": x}, alpha, out)
+    if matrix.ndim != 2:
+        raise ValueError(f"gram: x must be a matrix, not of shape {matrix.shape}")
+    delivery = _delivery("gram", matrix, alpha, out, accumulate, impl)
+    if isinstance(matrix, CsrMatrix):
+        return sparse.gram(delivery, matrix)
+    return dense.gram(delivery, matrix)
+
+
+@operation
+def mmchain(
+    x: MatrixLike,
+    v: ArrayLike,
+    w: ArrayLike | None = None,
+    out: Array | None = None,
+    *,
+    accumulate: bool = False,
+    impl: Impl = None,
+) -> Array:
+    """x.T @ (w * (x @ v)), where w has one weight for each row of x. The result has v's shape."""
+    name = "mmchain"
+    given = {"x": x, "v": v} if w is None else {"x": x, "v": v, "w": w}
+    matrix, vector, *rest = as_matrices(name, given, out)
+    weights = rest[0] if rest else None
+    _check_chain(matrix, vector, weights)
+    delivery, element = _delivery(name, matrix, 1, out, accumulate, impl), matrix._form.element
+    rows, columns = matrix.shape
+    if (
+        isinstance(matrix, Array)
+        and impl != "library"
+        and matrix.size
+        and vector.size == columns
+        and chain_fits(matrix.context.device.shared_bytes, columns, element)
+        and _runs_along_rows(matrix)
+    ):
+        return dense.chain(delivery, matrix, vector, weights)
+
+    # The product in the middle must not be rounded to 16 bits.
+    matrix, vector = _converted(matrix, element.compute), _converted(vector, element.compute)
+    middle = _multiply(Delivery(name, impl=impl), matrix, vector)
+    if weights is not None:
+        apply("multiply", (middle, reshape(weights, (rows, 1)[: middle.ndim])), middle, name)
+    result: Array = _multiply(delivery, matrix.T, middle)
+    return result if out is not None else converted(result, element)
+
+
+def _runs_along_rows(x: Array) -> bool:
+    """Otherwise a stage of a wide matrix has too few rows to read whole sectors."""
+    row, column = map(abs, x._form.strides)
+    return column <= row or x.shape[1] <= _WIDEST_BY_COLUMNS
+
+
+def _check_chain(x: Matrix, v: Matrix, w: Matrix | None) -> None:
+    if x.ndim != 2:
+        raise ValueError(f"mmchain: x must be a matrix, not of shape {x.shape}")
+    if isinstance(v, CsrMatrix) or isinstance(w, CsrMatrix):
+        raise TypeError("mmchain: v and w must be dense")
+    if v.ndim not in (1, 2) or v.shape[0] != x.shape[1]:
+        raise ValueError(f"mmchain: v of shape {v.shape} does not fit x of shape {x.shape}")
+    if w is not None and w.shape not in (x.shape[:1], (x.shape[0], 1)):
+        raise ValueError(f"mmchain: w of shape {w.shape} does not fit x of shape {x.shape}")

@@ -1,0 +1,141 @@
+"""Square systems and Cholesky's factor. Each waits for the device, to raise at once."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..array import Array, ArrayLike
+from ..csr import CsrMatrix
+from ..dispatch import operation
+from ..dtypes import FLOAT64
+from ..memory.recording import refuse_in_capture
+from ..operations.cellwise import apply
+from ..operations.outcomes import Impl, check_impl
+from ..operations.results import check_out, copied, copy_into
+from ..operations.sequences import counting
+from .conditioning import by_columns, probes, require_regular, solve_scaled
+from .factorisations import BY_COLUMNS, solve_by_cholesky, solve_by_lu, substitute
+from .products import as_matrices
+
+
+def checked_system(
+    name: str, arguments: dict[str, Any], out: Array | None, square: bool = True
+) -> list[Array]:
+    """a, and b if there is one. `out` is checked against the solution, or without b against a."""
+    refuse_in_capture(f"`{name}`, which waits for the device,")
+    a, *rest = arrays = as_matrices(name, arguments, out)
+    element = a._form.element
+    if any(isinstance(one, CsrMatrix) for one in arrays):
+        raise TypeError(f"{name}: the operands must be dense; use .to_dense(), or `gram`")
+    if element is not element.compute:
+        raise TypeError(f"{name}: a is {element}, but only float64 and float32 can be factorised")
+    if a.ndim != 2 or (square and a.shape[0] != a.shape[1]):
+        raise ValueError(f"{name}: a must be a {'square ' * square}matrix, not of shape {a.shape}")
+    if rest and (rest[0].ndim not in (1, 2) or rest[0].shape[0] != a.shape[0]):
+        raise ValueError(f"{name}: b of shape {rest[0].shape} does not fit a of shape {a.shape}")
+    if out is not None:
+        shape = (a.shape[1], *rest[0].shape[1:]) if rest else a.shape
+        check_out(name, out, a.context, shape, element)
+    return arrays
+
+
+def as_sides(b: Array) -> Array:
+    return b[:, None] if b.ndim == 1 else b
+
+
+def delivered(x: Array, like: Array, out: Array | None) -> Array:
+    """x with as many axes as `like`, in `out` if there is one."""
+    x = x[:, 0] if like.ndim == 1 else x
+    if out is None:
+        return x
+    copy_into(out, x)
+    return out
+
+
+def epsilon_of(a: Array) -> float:
+    return float(np.finfo(a.dtype).eps)
+
+
+def triangle(a: Array, lower: bool, diagonal: float | None = None) -> Array:
+    """A copy with zeros in the other half, whatever a holds there."""
+    count = counting(a.context, FLOAT64, len(a))
+    sides = (count[:, None], count) if lower else (count, count[:, None])
+    result = apply("where", (apply("greater_equal", sides, None), a, 0), by_columns(a, a.shape))
+    if diagonal is not None:
+        copy_into(_diagonal(result), diagonal)
+    return result
+
+
+def _diagonal(a: Array) -> Array:
+    return a._view(a.shape[:1], (sum(a._form.strides),))
+
+
+def _solved(name: str, a: Array, b: Array, out: Array | None, method: Any) -> Array:
+    if not a.size:
+        return delivered(as_sides(b).copy(), b, out)
+    x, condition = solve_scaled(a, as_sides(b), method)
+    require_regular(name, condition, epsilon_of(a))
+    return delivered(x, b, out)
+
+
+@operation
+def solve(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
+    """x with a @ x = b, for a vector b or one in each column. A singular a raises LinAlgError."""
+    matrix, right = checked_system("solve", {"a": a, "b": b}, out)
+    return _solved("solve", matrix, right, out, partial(solve_by_lu, "solve"))
+
+
+@operation
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    out: Array | None = None,
+    *,
+    impl: Impl = None,
+) -> Array:
+    """As `solve`, reading one triangle of a. With `trans` 1 or "T", it solves a.T @ x = b."""
+    name = "solve_triangular"
+    check_impl(name, impl)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f'solve_triangular: trans must be 0, 1, "N" or "T", not {trans!r}')
+    matrix, right = checked_system(name, {"a": a, "b": b}, out)
+    if trans not in (0, "N"):
+        matrix, lower = matrix.T, not lower
+    matrix = triangle(matrix, lower, 1.0 if unit_diagonal else None)
+    return _solved(
+        name, matrix, right, out, partial(substitute, name, lower=bool(lower), impl=impl)
+    )
+
+
+@operation
+def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> Array:
+    """Lower triangular L with L @ L.T = a, from the lower half of a.
+
+    With `upper` it gives L.T, from the upper half. If a is not positive definite to working
+    precision, it raises LinAlgError.
+    """
+    name = "cholesky"
+    (matrix,) = checked_system(name, {"a": a}, out)
+    if not matrix.size:
+        return delivered(matrix.copy(), matrix, out)
+    factor = triangle(matrix.T if upper else matrix, lower=True)
+    # Powers of two that bring the diagonal near 1, on both sides.
+    scales = apply("binade", (apply("sqrt", (_diagonal(factor),), None),), None)
+    factor /= scales
+    factor /= scales[:, None]
+    size = 2 * factor.sum_squares() - _diagonal(factor).sum_squares()
+    solved = copied(
+        probes(matrix.context, matrix._form.element, len(matrix)), matrix._form.element, BY_COLUMNS
+    )
+    failure = solve_by_cholesky(name, factor, solved)
+    condition = apply("where", (failure, np.nan, size * solved.sum_squares()), None)
+    factor = triangle(factor, lower=True)
+    factor *= scales[:, None]
+    require_regular(name, condition, epsilon_of(matrix), "not positive definite")
+    return delivered(factor.T if upper else factor, matrix, out)

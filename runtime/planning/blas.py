@@ -1,0 +1,141 @@
+"""Dense products by cuBLAS, which is column-major: a matrix in C order is its transpose there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple
+
+from ..handles import wrappers
+from ..launch import Address, Number
+from ..loader import BUILT_IN
+from ..plan import Planner
+from ..shapes import Shape, merged
+from .matrices import (
+    ONE,
+    Outcome,
+    add_compact_copy,
+    add_outcome,
+    launch_limit,
+    scratch_region,
+    spare_bytes,
+    turned,
+)
+from .products import Product
+from .regions import Region, Uniform
+
+# What NVIDIA recommends for its largest cards.
+_WORKSPACE_BYTES = 32 << 20
+
+
+class Stored(NamedTuple):
+    """A stack of matrices as a library can address it."""
+
+    address: Address
+    by_rows: bool
+    leading: int
+    stack_stride: int
+    misalignment: int
+
+
+def stored_as_is(shape: Shape, x: Region) -> Stored | None:
+    (rows, columns), (row, column) = shape[-2:], x.strides[-2:]
+    (_, step), *more = merged(shape[:-2], x.strides[:-2]) or [(1, 0)]
+    if more or step < 0:
+        return None
+    if (column == 1 or columns == 1) and (row >= columns or rows == 1):
+        return Stored(x.address, True, max(row, columns), step, x.misalignment)
+    if (row == 1 or rows == 1) and (column >= rows or columns == 1):
+        return Stored(x.address, False, max(column, rows), step, x.misalignment)
+    return None
+
+
+def stored(planner: Planner, shape: Shape, x: Region) -> Stored:
+    """Copies what has no such layout."""
+    if not any(x.strides[:-2]):
+        shape, x = shape[-2:], x._replace(strides=x.strides[-2:])
+    found = stored_as_is(shape, x) or stored_as_is(shape, add_compact_copy(planner, shape, x))
+    assert found is not None
+    return found
+
+
+def call_blas(
+    planner: Planner, function: Callable[..., object], *arguments: Address | Number | float
+) -> None:
+    """As `Planner.call`, with a workspace, so that cuBLAS allocates none for a graph."""
+    size, set_workspace = (
+        min(_WORKSPACE_BYTES, spare_bytes(planner)),
+        wrappers("cublas").set_workspace,
+    )
+
+    def call(handle: object, workspace: int, *words: object) -> None:
+        set_workspace(handle, workspace, size)
+        function(handle, *words)
+
+    planner.call("cublas", call, planner.scratch_bytes(size), *arguments)
+
+
+def add_scaled(
+    planner: Planner,
+    shape: Shape,
+    outcome: Outcome,
+    add: Callable[[Stored, Number | float, float], None],
+) -> None:
+    """Has `add(target, alpha, beta)` write the outcome, through scratch where it cannot."""
+    target, alpha = stored_as_is(shape, outcome.out), outcome.alpha
+    if target and isinstance(alpha, Uniform):
+        add(target, alpha.value, float(outcome.accumulate))
+        return
+    product = scratch_region(planner, outcome.out.element, shape)
+    early, late = (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
+    add(stored(planner, shape, product), early.value, 0.0)
+    add_outcome(planner, shape, product, outcome._replace(alpha=late))
+
+
+def add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
+    blas, depth, count = wrappers("cublas", product.a.element), product.depth, prod(product.stack)
+    a = stored(planner, (*product.stack, product.rows, depth), product.a)
+    b = stored(planner, (*product.stack, depth, product.columns), product.b)
+
+    def add(c: Stored, alpha: Number | float, beta: float) -> None:
+        # For a result in C order, the transposed product is computed.
+        first, second = (b, a) if c.by_rows else (a, b)
+        m, n = (product.columns, product.rows) if c.by_rows else (product.rows, product.columns)
+        problem = (first.by_rows != c.by_rows, second.by_rows != c.by_rows, m, n, depth)
+        lda, ldb, ldc = first.leading, second.leading, c.leading
+
+        def single(handle: object, alpha: float, x: int, y: int, out: int) -> None:
+            blas.gemm(handle, *problem, alpha, x, lda, y, ldb, beta, out, ldc)
+
+        def stacked(handle: object, alpha: float, x: int, y: int, out: int) -> None:
+            factors = (x, lda, first.stack_stride, y, ldb, second.stack_stride)
+            result = (out, ldc, c.stack_stride)
+            blas.gemm_strided_batched(handle, *problem, alpha, *factors, beta, *result, count)
+
+        function = single if count == 1 else stacked
+        call_blas(planner, function, alpha, first.address, second.address, c.address)
+
+    add_scaled(planner, product.shape, outcome, add)
+
+
+def add_library_gram(
+    planner: Planner, rows: int, columns: int, x: Region, outcome: Outcome
+) -> None:
+    """One triangle is mirrored, since a whole product need not be symmetric to the last bit."""
+    element, shape = x.element, (columns, columns)
+    square = scratch_region(planner, element, shape)
+    alpha = outcome.alpha
+    early, late = (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
+    if element is element.compute:
+        syrk, source = wrappers("cublas", element).syrk, stored(planner, (rows, columns), x)
+        problem = (wrappers("cublas").FILL_MODE_UPPER, not source.by_rows, columns, rows)
+
+        def call(handle: object, alpha: float, a: int, c: int) -> None:
+            syrk(handle, *problem, alpha, a, source.leading, 0.0, c, columns)
+
+        call_blas(planner, call, early.value, source.address, square.address)
+    else:
+        add_gemm(planner, Product((), columns, rows, columns, turned(x), x), Outcome(square, early))
+    mirror = BUILT_IN.signature("mirror", element)
+    planner.launch(mirror, launch_limit(planner, columns), size=columns, matrix=square.address)
+    add_outcome(planner, shape, square, outcome._replace(alpha=late))

@@ -1,0 +1,137 @@
+"""Cellwise operations with CSR operands. The result is sparse where implicit zeros stay 0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..array import Array
+from ..csr import CsrMatrix, Stored, require_indexable
+from ..dispatch import protocol
+from ..dtypes import INT32, ElementType, wider
+from ..forms import dense_form
+from ..memory.recording import refuse_in_capture
+from ..operations.cellwise import apply
+from ..operations.direct import new_array
+from ..operations.operands import as_value, shared_context
+from ..operations.results import converted, filled
+from ..shapes import broadcast_shape
+from .structure import NEW_PATTERN, entries_of, launch_items, picked, without_zeros
+
+# With a dense operand, as in SciPy, these leave implicit zeros alone: by where the CSR one stands.
+_SCALING = {"multiply": (0, 1), "divide": (0,), "subtract_nonzero": (0,)}
+# Finite and not 0 in every precision.
+_ORDINARY = (2.0**-14, 2.0**15)
+
+
+@protocol
+def csr_apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str) -> Any:
+    context = shared_context(name, (*operands, out))
+    given: list[Any] = [
+        one if isinstance(one, CsrMatrix) else as_value(name, "an operand", one, context)
+        for one in operands
+    ]
+    shapes = {f"operand {i + 1}": getattr(one, "shape", ()) for i, one in enumerate(given)}
+    shape = broadcast_shape(name, shapes)
+    sparse = [place for place, one in enumerate(given) if isinstance(one, CsrMatrix)]
+    result = None
+    if any(isinstance(one, Array) for one in given):
+        if sparse[0] in _SCALING.get(kernel, ()) and given[sparse[0]].shape == shape:
+            result = _on_pattern(kernel, given, sparse[0], name)
+    elif all(given[place].shape == shape for place in sparse) and _keeps_zero(kernel, given, name):
+        if len(sparse) == 1:
+            result = _on_pattern(kernel, given, sparse[0], name)
+        elif len(sparse) == 2:
+            result = _on_union(kernel, given, sparse, name)
+    elif kernel == "multiply" and len(sparse) == 2:
+        # A sparse row or column is small when dense.
+        for large, small in (given, given[::-1]):
+            if large.shape == shape:
+                result = _on_pattern(kernel, [large, small.to_dense()], 0, name)
+    if result is None:
+        dense = (one.to_dense() if isinstance(one, CsrMatrix) else one for one in given)
+        return apply(kernel, tuple(dense), out, name)
+    return result if out is None else result.to_dense(out)
+
+
+def _keeps_zero(kernel: str, operands: list[Any], name: str) -> bool:
+    """The kernel itself is asked, once, since it alone knows how the numbers round."""
+    numbers = [one for one in operands if not isinstance(one, CsrMatrix)]
+    matrix = next(one for one in operands if isinstance(one, CsrMatrix))
+    scales = bool(numbers) and int(operands[0] is not matrix) in _SCALING.get(kernel, ())
+    if scales and _ORDINARY[0] <= abs(numbers[0]) <= _ORDINARY[1]:
+        return True
+    context = matrix.context
+    kinds = [one._form.element if isinstance(one, CsrMatrix) else one for one in operands]
+    key = (kernel, "keeps zero", *kinds)
+    with context.memory.unrecorded():
+        if key not in context.plans:
+            zeros = (
+                filled(dense_form(context, one, (1,)), 0) if isinstance(one, ElementType) else one
+                for one in kinds
+            )
+            context.plans.keep(key, float(apply(kernel, tuple(zeros), None, name)) == 0)
+        return bool(context.plans[key])
+
+
+def _on_pattern(kernel: str, operands: list[Any], place: int, name: str) -> CsrMatrix:
+    x: CsrMatrix = operands[place]
+
+    def at_entries(one: Any) -> Any:
+        if isinstance(one, CsrMatrix):
+            return one._stored.values
+        if not isinstance(one, Array) or not one.ndim:
+            return one
+        dense = one[None] if one.ndim == 1 else one
+        dense = dense if dense._form.element.floating else converted(dense, x._form.element)
+        return picked(name, x._stored.pattern, dense.T if x._flipped else dense)
+
+    return x._with_values(apply(kernel, tuple(map(at_entries, operands)), None, name))
+
+
+def _on_union(kernel: str, operands: list[Any], places: list[int], name: str) -> CsrMatrix:
+    """As in SciPy, cells that come out as 0 are not stored."""
+    refuse_in_capture(NEW_PATTERN)
+    x, y = (operands[place] for place in places)
+    element, flipped = wider(x._form.element, y._form.element), x._flipped and y._flipped
+    first, second = ((one.T if flipped else one)._by_rows() for one in (x, y))
+    starts, indices = first.pattern.starts, first.pattern.indices
+    values = [converted(one.values, element) for one in (first, second)]
+    if first.pattern is not second.pattern:
+        require_indexable(name, x.shape, x.nnz + y.nnz)
+        starts = apply("add", (starts, second.pattern.starts), None, name)
+        indices, *values = _merged(
+            name, Stored(first.pattern, values[0]), Stored(second.pattern, values[1])
+        )
+    filled_in = dict(enumerate(operands)) | dict(zip(places, values, strict=True))
+    results = apply(kernel, tuple(filled_in.values()), None, name)
+    return CsrMatrix._of(
+        without_zeros(name, first.pattern.columns, starts, indices, results), flipped
+    )
+
+
+def _merged(name: str, first: Stored, second: Stored) -> list[Array]:
+    """The indices of both in one order, and at each the values of the first and of the second."""
+    form, entries = first.values._form, first.pattern.entries + second.pattern.entries
+    indices, *values = (
+        new_array(form.context, one, entries) for one in (INT32, *[form.element] * 2)
+    )
+    for turn, (own, other) in enumerate([(first, second), (second, first)]):
+        written = {
+            "merged_indices": indices,
+            "merged_values": values[turn],
+            "merged_others": values[1 - turn],
+        }
+        launch_items(
+            name,
+            "merge_entries",
+            form.element,
+            written,
+            **entries_of(own.pattern),
+            values=own.values,
+            other_starts=other.pattern.starts,
+            other_indices=other.pattern.indices,
+            other_values=other.values,
+            second=turn,
+            **written,
+        )
+    return [indices, *values]

@@ -1,0 +1,83 @@
+"""Products of a CSR matrix whose results are dense."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..array import Array
+from ..csr import CsrMatrix
+from ..forms import dense_form
+from ..operations.cellwise import apply
+from ..operations.outcomes import Delivery
+from ..operations.results import converted
+from ..plan import Planner
+from ..planning.matrices import Outcome, as_column
+from ..planning.regions import Region
+from ..planning.sparse import add_sparse_gram, add_times_matrix, add_times_vector
+from ..planning.sparse_library import add_library_product
+from .schedules import segments_of, spans_of
+from .spgemm import multiply_csr
+
+
+def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
+    """x is a vector or a matrix whose rows are as many as a's columns."""
+    element, shape = x._form.element, (a.shape[0], *x.shape[1:])
+    result, width = dense_form(x.context, element, shape), shape[1] if x.ndim > 1 else 1
+    if not a.nnz or not width:
+        return delivery.finish(result, 0.0)
+    if delivery.impl == "library" and element is not element.compute:
+        # cuSPARSE would round partial sums to 16 bits.
+        wide = Delivery(delivery.name, impl="library")
+        return delivery.finish(
+            result, multiply(wide, a.astype(element.compute), converted(x, element.compute))
+        )
+
+    stored = a._by_rows()
+    pattern = stored.pattern
+    work: Any
+    if delivery.impl == "library":
+        work, schedule = (*a.shape, a.nnz), {"starts": pattern.starts}
+    else:
+        work, schedule = pattern.derived(spans_of if width == 1 else segments_of)
+
+    def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
+        if len(shape) == 1:
+            given["x"], outcome = (
+                as_column(given["x"]),
+                outcome._replace(out=as_column(outcome.out)),
+            )
+        if delivery.impl == "library":
+            add_library_product(planner, work, width, given, outcome)
+        elif width == 1:
+            add_times_vector(planner, work, given, outcome)
+        else:
+            add_times_matrix(planner, work, width, given, outcome)
+
+    arrays = {**schedule, "indices": pattern.indices, "values": stored.values, "x": x}
+    return delivery.run((work, shape), arrays, result, add)
+
+
+def gram(delivery: Delivery, x: CsrMatrix) -> Array:
+    element, size, entries = x._form.element, x.shape[1], x.nnz
+    result = dense_form(x.context, element, (size, size))
+    if not entries:
+        return delivery.finish(result, 0.0)
+    if delivery.impl == "library":
+        wide = x.astype(element.compute)
+        half = multiply_csr(Delivery(delivery.name, 0.5), wide.T, wide).to_dense()
+        return delivery.finish(result, apply("add", (half, half.T), None, delivery.name))
+
+    by_columns, by_rows = x.T._by_rows(), x._by_rows()
+    arrays = {
+        "column_starts": by_columns.pattern.starts,
+        "rows": by_columns.pattern.indices,
+        "column_values": by_columns.values,
+        "row_starts": by_rows.pattern.starts,
+        "columns": by_rows.pattern.indices,
+        "row_values": by_rows.values,
+    }
+
+    def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
+        add_sparse_gram(planner, size, entries, given, outcome)
+
+    return delivery.run(("csr",), arrays, result, add)

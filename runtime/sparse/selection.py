@@ -1,0 +1,116 @@
+"""Slices, rows by index, and concatenation of CSR matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..array import Array, HostArray
+from ..csr import CsrMatrix, Stored, require_indexable
+from ..dispatch import protocol
+from ..dtypes import INT32
+from ..memory.recording import refuse_in_capture
+from ..operations.direct import new_array
+from ..operations.indexed import host_indices
+from ..operations.operands import shared_context
+from ..operations.shape import concatenate
+from ..operations.subscripts import is_index_array, position
+from ..shapes import as_axis
+from .structure import NEW_PATTERN, launch_items, pattern_from_host, uploaded_indices
+
+
+@protocol
+def csr_getitem(name: str, x: CsrMatrix, key: Any) -> CsrMatrix | Array:
+    """An integer drops its axis, and what is left is dense."""
+    refuse_in_capture(NEW_PATTERN)
+    items = list(key) if isinstance(key, tuple) else [key]
+    gaps = [place for place, item in enumerate(items) if item is Ellipsis] or [len(items)]
+    items[gaps[0] : gaps[0] + 1] = [slice(None)] * (2 - sum(one is not Ellipsis for one in items))
+    if len(items) > 2 or len(gaps) > 1:
+        raise IndexError(f"{name}: too many indices for a matrix of shape {x.shape}")
+    if all(map(is_index_array, items)):
+        raise IndexError(f"{name}: only one axis at a time can take an array of indices")
+    rows, columns = (_chosen(name, *pair) for pair in zip(items, x.shape, strict=True))
+    # Rows by index are the quick way, so they are worth the transposition, which is kept.
+    if x._flipped and not _is_stretch(rows):
+        x = CsrMatrix._of(x._by_rows())
+    stored = _select(name, x._stored, *((columns, rows) if x._flipped else (rows, columns)))
+    result = stored.T if x._flipped else stored
+    dropped = tuple(
+        slice(None) if isinstance(one, slice) or is_index_array(one) else 0 for one in items
+    )
+    return result.to_dense()[dropped] if 0 in dropped else result
+
+
+def _chosen(name: str, item: Any, size: int) -> range | HostArray:
+    if isinstance(item, slice):
+        return range(size)[item]
+    if not is_index_array(item):
+        index = position(name, item, size)
+        return range(index, index + 1)
+    indices = host_indices(name, item, size).astype(np.int64)
+    if indices.ndim != 1:
+        raise IndexError(f"{name}: indices of a CSR matrix must have one axis, not {indices.shape}")
+    return np.where(indices < 0, indices + size, indices)
+
+
+def _is_stretch(chosen: range | HostArray) -> bool:
+    return isinstance(chosen, range) and (chosen.step == 1 or len(chosen) < 2)
+
+
+def _select(
+    name: str, old: Stored, rows: range | HostArray, columns: range | HostArray
+) -> CsrMatrix:
+    pattern, context = old.pattern, old.pattern.context
+    everything = range(pattern.columns)
+    if not _is_stretch(columns):
+        narrowed = _select(name, old, rows, everything).T
+        return _select(name, narrowed._by_rows(), columns, range(len(rows))).T
+    assert isinstance(columns, range)
+    if isinstance(rows, range):
+        if (rows, columns) == (range(pattern.rows), everything) and old.is_constant:
+            return CsrMatrix._of(old)
+        rows = np.arange(rows.start, rows.stop, rows.step)
+    host = np.stack([pattern.host_starts[rows], pattern.host_starts[rows + 1]], axis=1)
+    stretches, low = uploaded_indices(context, host), columns[0] if columns else 0
+    if columns != everything:
+        limits = {"count": len(rows), "low": low, "high": low + len(columns)}
+        arrays = {"indices": pattern.indices, "stretches": stretches}
+        launch_items(name, "narrow_rows", INT32, ["stretches"], **limits, **arrays)
+        host = stretches.numpy()
+
+    starts = np.append(0, np.cumsum(host[:, 1] - host[:, 0], dtype=np.int64))
+    entries, element = int(starts[-1]), old.values._form.element
+    require_indexable(name, (len(rows), len(columns)), entries)
+    indices, values = (new_array(context, one, entries) for one in (INT32, element))
+    new = pattern_from_host(len(columns), starts, indices)
+    written = {"new_indices": indices, "new_values": values}
+    sizes = {"count": entries, "rows": new.rows, "shift": low}
+    read = {"stretches": stretches, "indices": pattern.indices, "values": old.values}
+    launch_items(name, "copy_rows", element, written, **sizes, starts=new.starts, **read, **written)
+    return CsrMatrix._of(Stored(new, values))
+
+
+@protocol
+def csr_concatenate(parts: Sequence[CsrMatrix], axis: Any) -> CsrMatrix:
+    name = "concatenate"
+    refuse_in_capture(NEW_PATTERN)
+    shared_context(name, parts)
+    along, first = as_axis(name, axis, 2), parts[0].shape
+    for i, part in enumerate(parts):
+        if part.shape[1 - along] != first[1 - along]:
+            raise ValueError(
+                f"concatenate: arrays[{i}] of shape {part.shape} does not match arrays[0] of shape "
+                f"{first} outside axis {along}"
+            )
+    if along == 1:
+        return csr_concatenate([part.T for part in parts], 0).T
+    rows, entries = sum(part.shape[0] for part in parts), sum(part.nnz for part in parts)
+    require_indexable(name, (rows, first[1]), entries)
+    stored = [part._by_rows() for part in parts]
+    lengths = np.concatenate([[0], *(np.diff(one.pattern.host_starts) for one in stored)])
+    indices = concatenate([one.pattern.indices for one in stored])
+    pattern = pattern_from_host(first[1], np.cumsum(lengths), indices)
+    return CsrMatrix._of(Stored(pattern, concatenate([one.values for one in stored])))

@@ -1,0 +1,27 @@
+// A CSR matrix's arrays, read four entries at a time.
+#pragma once
+
+#include "staging.cuh"
+
+constexpr u32 QUAD = 4;
+
+// `position` is a multiple of QUAD. Cells past the list's end are 0.
+template <class T> DEVICE Run<T, QUAD> read_quad(const T* list, u32 position, u32 length) {
+  if (position + QUAD <= length) return *reinterpret_cast<const Run<T, QUAD>*>(list + position);
+  Run<T, QUAD> quad;
+#pragma unroll
+  for (int i = 0; i < QUAD; ++i) {
+    quad.cells[i] = position + i < length ? list[position + i] : T(0.0f);
+  }
+  return quad;
+}
+
+template <class T> struct Entries {
+  Run<int, QUAD> columns;
+  Run<T, QUAD> values;
+
+  Entries() = default;
+  DEVICE Entries(const int* indices, const T* stored, u32 position, u32 length)
+      : columns(read_quad(indices, position, length)),
+        values(read_quad(stored, position, length)) {}
+};

@@ -1,0 +1,96 @@
+// A warp's PATCH x PATCH piece of a product, whose factors lie in shared memory with one row for
+// each step along the depth.
+//
+// Cards with fast float64 tensor cores use them for every precision. They match the float32 units
+// in speed, need fewer loads, and lose no digit. Others, and the simulator, use plain arithmetic.
+#pragma once
+
+#include "staging.cuh"
+
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define FLOAT64_TENSOR_CORES
+#endif
+
+// Cells from one row of a panel to the next. The odd number of sectors avoids bank conflicts.
+template <class T> DEVICE constexpr u32 panel_pitch(u32 width) {
+  return (width * sizeof(T) / 32 | 1) * 32 / sizeof(T);
+}
+
+template <class T> struct Patch {
+  // A thread holds this many neighbouring rows and columns.
+  static constexpr int ROWS = 2, COLUMNS = 4;
+  static DEVICE u32 row() { return threadIdx.x % WARP / 4 * ROWS; }
+  static DEVICE u32 column() { return threadIdx.x % 4 * COLUMNS; }
+
+#ifdef FLOAT64_TENSOR_CORES
+  using Sum = double;
+  using Left = Run<Sum, 2>;
+  using Right = Left;
+  // Rows of the panels that one `add` takes.
+  static constexpr u32 STEP = 4;
+  static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % STEP * pitch + row(); }
+  static DEVICE u32 right_place(u32 pitch) { return left_place(pitch); }
+
+  // The instruction's rows g and g + 8 stand for 2g and 2g + 1, and its two calls take the even and
+  // the odd columns. So one load serves each factor.
+  DEVICE void add(const Left& x, const Right& y) {
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+#if __CUDA_ARCH__ >= 900
+      asm volatile(
+          "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
+          : "d"(x.cells[0]), "d"(x.cells[1]), "d"(y.cells[odd]));
+#else
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        asm volatile(
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(sums[i][odd]), "+d"(sums[i][2 + odd])
+            : "d"(x.cells[i]), "d"(y.cells[odd]));
+      }
+#endif
+    }
+  }
+#else
+  using Sum = Compute<T>;
+  using Left = Run<Sum, ROWS>;
+  using Right = Run<Sum, COLUMNS>;
+  static constexpr u32 STEP = 1;
+  static DEVICE u32 left_place(u32) { return row(); }
+  static DEVICE u32 right_place(u32) { return column(); }
+
+  DEVICE void add(const Left& x, const Right& y) {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x.cells[i] * y.cells[j];
+    }
+  }
+#endif
+
+  Sum sums[ROWS][COLUMNS] = {};
+
+  static DEVICE u32 whole_steps(u32 rows) { return (rows + STEP - 1) / STEP * STEP; }
+
+  template <class Factor> static DEVICE Factor load(const T* place) {
+    constexpr int N = sizeof(Factor) / sizeof(Sum);
+    const Run<T, N> stored = *reinterpret_cast<const Run<T, N>*>(place);
+    Factor factor;
+#pragma unroll
+    for (int i = 0; i < N; ++i) factor.cells[i] = Compute<T>(stored.cells[i]);
+    return factor;
+  }
+};
+
+// Calls `visit(i, patch)` for the first `count`, through one copy of its code.
+template <class T, int N, class Visit>
+DEVICE void drain(Patch<T> (&patches)[N], u32 count, Visit visit) {
+#pragma unroll 1
+  for (u32 i = 0; i < count; ++i) {
+    visit(i, patches[0]);
+#pragma unroll
+    for (int j = 1; j < N; ++j) patches[j - 1] = patches[j];
+  }
+}

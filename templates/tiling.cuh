@@ -1,0 +1,80 @@
+// The tiles of a product. Where there are few, the depth is cut into parts for several blocks, and
+// `add_parts` adds their sums in a fixed order.
+#pragma once
+
+#include "outcome.cuh"
+
+struct TilePlace {
+  i64 row, column;
+  u32 height, width;
+
+  DEVICE TilePlace(const Tiling& tiling, u32 tile) {
+    u32 down = tile / tiling.across, along = tile - down * tiling.across;
+    if (tiling.cover == COVER_DIAGONAL) {
+      down = along = tile;
+    } else if (tiling.cover == COVER_BELOW) {
+      down = u32(sqrtf(2.0f * tile));
+      while (u64(down) * (down + 1) / 2 <= tile) ++down;
+      along = tile - u32(u64(down) * (down - 1) / 2);
+    }
+    row = i64(down) * tiling.height, column = i64(along) * tiling.width;
+    height = u32(min(tiling.rows - row, i64(tiling.height)));
+    width = u32(min(tiling.columns - column, i64(tiling.width)));
+  }
+
+  // A symmetric result takes each cell below the diagonal twice, and those above it not at all.
+  DEVICE bool takes(const Tiling& tiling, u32 i, u32 j) const {
+    return i < height && j < width && (tiling.cover == COVER_ALL || column + j <= row + i);
+  }
+
+  template <class T, class Sum>
+  DEVICE void put(const Tiling& tiling, const Outcome<T>& outcome, u32 i, u32 j, Sum sum) const {
+    if (!takes(tiling, i, j)) return;
+    outcome.put(row + i, column + j, sum);
+    if (tiling.cover != COVER_ALL && column + j < row + i) outcome.put(column + j, row + i, sum);
+  }
+};
+
+// Parts lie in the order (part, layer, tile, row, column).
+DEVICE u64 part_cells(const Tiling& tiling) {
+  return u64(tiling.layers) * tiling.tiles * tiling.height * tiling.width;
+}
+
+// `ways` threads share each cell.
+template <class T>
+DEVICE void add_parts(const Tiling& tiling, u32 ways, const Compute<T>* parts,
+                      const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
+                      const Strides& out_strides) {
+  using C = Compute<T>;
+  __shared__ C shares[THREADS];
+  const u32 abreast = THREADS / ways, way = threadIdx.x / abreast;
+  const u64 cells = part_cells(tiling);
+  for (u64 first = u64(blockIdx.x) * abreast; first < cells; first += u64(gridDim.x) * abreast) {
+    const u64 cell = first + threadIdx.x % abreast, line = cell / tiling.width;
+    const u32 tile = u32(line / tiling.height), i = u32(line) - tile * tiling.height;
+    const u32 j = u32(cell - line * tiling.width);
+    const TilePlace place(tiling, tile % tiling.tiles);
+    const bool live = cell < cells && place.takes(tiling, i, j);
+    C sum = 0;
+    if (live) {
+#pragma unroll 8
+      for (u32 part = way; part < tiling.parts; part += ways) sum += parts[part * cells + cell];
+    }
+    __syncthreads();
+    shares[threadIdx.x] = sum;
+    __syncthreads();
+    if (way || !live) continue;
+    for (u32 other = 1; other < ways; ++other) sum += shares[threadIdx.x + other * abreast];
+    const Outcome<T> outcome(out.locate(tile / tiling.tiles), out_strides, alpha, accumulate);
+    place.put(tiling, outcome, i, j, sum);
+  }
+}
+
+// Copies the cells below the diagonal to their places above it.
+template <class T> DEVICE void mirror(u32 size, T* matrix) {
+  for (u32 row = blockIdx.x; row < size; row += gridDim.x) {
+    for (u32 column = threadIdx.x; column < row; column += THREADS) {
+      matrix[u64(column) * size + row] = matrix[u64(row) * size + column];
+    }
+  }
+}

@@ -1,0 +1,219 @@
+"""Solvers, against LAPACK."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import LinAlgError
+
+from precast import runtime as rt
+from tests.support import LAYOUTS, PRECISIONS, place
+
+in_double_and_single = pytest.mark.parametrize("suffix", "df")
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape)
+
+
+def with_condition(rows, columns, condition, seed=0):
+    left, right = (
+        np.linalg.qr(normal(rows, columns, seed=seed)).Q,
+        np.linalg.qr(normal(columns, columns)).Q,
+    )
+    return left * np.geomspace(1, 1 / condition, columns) @ right
+
+
+def assert_near(result, expected, dtype, condition):
+    assert (result.shape, result.dtype) == (expected.shape, dtype)
+    error = np.linalg.norm(result.numpy() - expected)
+    assert error <= 8 * condition * np.finfo(dtype).eps * np.linalg.norm(expected)
+
+
+def checked_call(function, hosts, layout, **options):
+    """Also checks that the operands stay as they are, and that `out` gets the same."""
+    operands = [place(one, layout) for one in hosts]
+    result = function(*operands, **options)
+    out = place(np.zeros(result.shape, result.dtype), layout)
+    assert function(*operands, out=out, **options) is out
+    np.testing.assert_array_equal(out.numpy(), result.numpy())
+    for operand, host in zip(operands, hosts, strict=True):
+        np.testing.assert_array_equal(operand.numpy(), host)
+    return result
+
+
+@in_double_and_single
+def test_lstsq(context, dtype, impl):
+    shapes = [
+        (1, 1, ()),
+        (7, 7, ()),
+        (5000, 3, (2,)),
+        (600, 20, ()),
+        (300, 40, (3,)),
+        (9, 2, (300,)),
+    ]
+    for (rows, columns, sides), layout in zip(shapes, itertools.cycle(LAYOUTS), strict=False):
+        a = with_condition(rows, columns, 10).astype(dtype)
+        b = normal(rows, *sides, seed=1).astype(dtype)
+        expected = np.linalg.lstsq(a.astype(float), b.astype(float))[0]
+        assert_near(checked_call(rt.lstsq, (a, b), layout, impl=impl), expected, dtype, 100)
+
+
+@pytest.mark.on_gpu
+@in_double_and_single
+@pytest.mark.parametrize(
+    "shape", [(300_000, 64), (9000, 100), (3000, 255), (900, 400), (30, 70), (300, 500)]
+)
+def test_large_and_wide_lstsq(context, dtype, shape):
+    a, b = normal(*shape).astype(dtype), normal(shape[0], 2, seed=1).astype(dtype)
+    expected = np.linalg.lstsq(a.astype(float), b.astype(float))[0]
+    for impl in [None, "library", *["kernel"] * (shape[1] <= min(shape[0], 255))]:
+        assert_near(rt.lstsq(a, b, impl=impl), expected, dtype, 100)
+
+
+@pytest.mark.parametrize(("suffix", "condition"), [("d", 1e6), ("d", 1e12), ("f", 1e3), ("f", 1e5)])
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_lstsq_is_as_accurate_as_lapack(context, device, impl, dtype, condition, noise):
+    rows, columns = (700, 12) if device == "sim" else (20_000, 48)
+    ours, lapacks = [], []
+    for seed in range(3):
+        a = with_condition(rows, columns, condition, seed).astype(dtype)
+        b = (a @ normal(columns, 4) + noise / condition * normal(rows, 4, seed=9)).astype(dtype)
+        exact = exact_least_squares(a, b)
+        ours.append(np.linalg.norm(rt.lstsq(a, b, impl=impl).numpy() - exact))
+        lapacks.append(np.linalg.norm(scipy.linalg.lstsq(a, b, lapack_driver="gelsy")[0] - exact))
+    assert sum(ours) <= 3 * sum(lapacks)
+
+
+def exact_least_squares(a, b):
+    """By Gram and Schmidt's modified method, in long double."""
+    n, both = a.shape[1], np.hstack([a, b]).T.astype(np.longdouble, order="C")
+    r = np.zeros((n, len(both)), np.longdouble)
+    for j in range(n):
+        unit = both[j] / np.sqrt((both[j] ** 2).sum())
+        r[j, j:] = (both[j:] * unit).sum(axis=1)
+        both[j:] -= r[j, j:, None] * unit
+    x = r[:, n:]
+    for j in reversed(range(n)):
+        x[j] = (x[j] - r[j, j + 1 : n] @ x[j + 1 :]) / r[j, j]
+    return x
+
+
+@in_double_and_single
+def test_lstsq_refuses_a_lost_rank_however_many_rows(context, device, impl, dtype):
+    for rows in (5, 3000) if device == "sim" else (5, 3000, 5_000_000):
+        a, b = normal(rows, 4).astype(dtype), np.ones(rows, dtype)
+        for last in (0 * a[:, 0], a[:, 1], a[:, 0] / 3 - a[:, 2], np.nan * a[:, 0]):
+            with pytest.raises(LinAlgError, match="lstsq: a is rank deficient"):
+                rt.lstsq(np.column_stack([a[:, :3], last]), b, impl=impl)
+        a[:, 3] = a[:, 0] + 1000 * np.finfo(dtype).eps * a[:, 3]
+        assert np.isfinite(rt.lstsq(a, b, impl=impl).numpy()).all()
+
+
+@pytest.mark.parametrize(("suffix", "huge"), [("d", 1e200), ("f", 1e25)])
+def test_units_do_not_matter_to_lstsq(context, impl, dtype, huge):
+    a, b, units = normal(50, 3), normal(50), np.array([huge, 1, 1 / huge])
+    found = rt.lstsq((a * units).astype(dtype), b.astype(dtype), impl=impl).numpy()
+    np.testing.assert_allclose(found * units, np.linalg.lstsq(a, b)[0], 200 * np.finfo(dtype).eps)
+
+
+def test_nan_in_one_right_side_stays_there(context, impl):
+    a, b = normal(30, 3), normal(30, 2)
+    b[4, 0] = np.nan
+    found = rt.lstsq(a, b, impl=impl).numpy()
+    assert np.isnan(found[:, 0]).all()
+    np.testing.assert_allclose(found[:, 1], np.linalg.lstsq(a, b[:, 1])[0], 1e-12)
+
+
+@in_double_and_single
+def test_solve_triangular(context, device, impl, dtype):
+    choices = itertools.product(
+        (1, 37 if device == "sim" else 256), (0, "T"), (False, True), (False, True)
+    )
+    for (n, trans, lower, unit), layout in zip(choices, itertools.cycle(LAYOUTS), strict=False):
+        a = (normal(n, n) / n + np.diag(2 + np.arange(n) % 3)).astype(dtype)
+        a[(np.triu_indices if lower else np.tril_indices)(n, 1 if lower else -1)] = np.nan
+        b = normal(n, *[3] * lower).astype(dtype)
+        options = {"trans": trans, "lower": lower, "unit_diagonal": unit}
+        expected = scipy.linalg.solve_triangular(a.astype(float), b, check_finite=False, **options)
+        result = checked_call(rt.solve_triangular, (a, b), layout, impl=impl, **options)
+        assert_near(result, expected, dtype, 4)
+    with pytest.raises(LinAlgError, match="solve_triangular: a is singular"):
+        rt.solve_triangular([[1.0, 2.0], [0.0, 0.0]], [1.0, 1.0], impl=impl)
+
+
+@pytest.mark.on_gpu
+@in_double_and_single
+@pytest.mark.parametrize("n", [1, 32, 33, 128, 256, 513, 2049])
+def test_solve_and_cholesky(context, dtype, n):
+    a, layout = with_condition(n, n, 100).astype(dtype), LAYOUTS[n % 5]
+    for b in (normal(n).astype(dtype), normal(n, 3).astype(dtype)):
+        expected = np.linalg.solve(a.astype(float), b.astype(float))
+        assert_near(checked_call(rt.solve, (a, b), layout), expected, dtype, 100 + n)
+
+    definite = (a.T @ a + np.eye(n) / 10).astype(dtype)
+    expected = np.linalg.cholesky(definite.astype(float))
+    definite[np.triu_indices(n, 1)] = np.nan
+    factor = checked_call(rt.cholesky, [definite], layout)
+    assert_near(factor, expected, dtype, 10)
+    assert not np.triu(factor.numpy(), 1).any()
+    assert_near(rt.cholesky(definite.T, upper=True), expected.T, dtype, 10)
+    assert_near(rt.solve_triangular(factor, b, lower=True), np.linalg.solve(expected, b), dtype, 30)
+
+
+@pytest.mark.on_gpu
+@in_double_and_single
+def test_singular_systems(context, dtype):
+    low_rank = normal(300, 299) @ normal(299, 300)
+    for a in ([[2, 6], [1, 3]], np.arange(9).reshape(3, 3) / 10, np.zeros((2, 2)), low_rank):
+        with pytest.raises(LinAlgError, match="solve: a is singular"):
+            rt.solve(np.asarray(a, dtype), np.ones(len(a), dtype))
+    for a in (
+        [[1, 2], [2, 1]],
+        [[-1]],
+        [[0.1, 0.3], [0.3, 0.9]],
+        [[np.nan]],
+        low_rank.T @ low_rank,
+    ):
+        with pytest.raises(LinAlgError, match="cholesky: a is not positive definite"):
+            rt.cholesky(np.asarray(a, dtype))
+    assert rt.solve(dtype.type([[0, 2], [4, 0]]), dtype.type([6, 8])).numpy().tolist() == [2, 3]
+    units = dtype.type([2.0**-40, 2.0**40])
+    a = dtype.type([[4, 2], [2, 2]]) * units * units[:, None]
+    np.testing.assert_allclose(rt.solve(a, units).numpy() * units, [0, 0.5], atol=1e-6)
+    np.testing.assert_allclose(rt.cholesky(a).numpy() / units[:, None], [[2, 0], [1, 1]], 1e-6)
+
+
+def test_empty_systems(context):
+    for function in (rt.solve, rt.solve_triangular, rt.lstsq):
+        assert function(np.ones((0, 0)), np.ones((0, 2))).shape == (0, 2)
+    assert rt.lstsq(np.ones((0, 3)), np.ones(0)).numpy().tolist() == [0, 0, 0]
+    assert rt.lstsq(np.eye(3), np.ones((3, 0))).shape == (3, 0)
+    assert rt.cholesky(np.ones((0, 0))).shape == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["solve", "solve_triangular", "lstsq"])
+def test_bad_arguments(sim, name):
+    function, eye = getattr(rt, name), np.eye(3)
+    for arguments, error, words in [
+        ((np.ones(3), np.ones(3)), ValueError, "matrix"),
+        ((eye, np.ones(4)), ValueError, "does not fit"),
+        ((eye.astype(PRECISIONS["h"]), np.ones(3, np.float16)), TypeError, "float16"),
+        ((eye * 1j, eye), TypeError, "complex"),
+    ]:
+        with pytest.raises(error, match=f"{name}.*{words}"):
+            function(*arguments)
+    with pytest.raises(ValueError, match=f"{name}.*out"):
+        function(eye, eye, out=rt.zeros(3))
+    with pytest.raises(rt.CaptureError, match=name):
+        rt.capture(lambda: function(eye, eye))
+    with pytest.raises(ValueError, match=f"{name}_d, {name}_f"):
+        rt.op(name, "h")
+
+
+def test_a_refusal_leaves_out_alone(context):
+    out = rt.full(2, 7.0)
+    with pytest.raises(LinAlgError):
+        rt.lstsq(np.ones((5, 2)), np.ones(5), out)
+    assert out.numpy().tolist() == [7, 7]
