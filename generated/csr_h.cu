@@ -14,12 +14,13 @@ KERNEL(64) multiply_vector_h(
     int* indices,
     __half* x,
     u32 held,
+    int* windows,
     CONSTANT Operand<float> alpha,
     u32 accumulate,
     CONSTANT Operand<__half> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  multiply_vector(spans, ends, first_ranks, rows, values, slots, indices, x, held, alpha, accumulate, out, out_strides);
+  multiply_vector(spans, ends, first_ranks, rows, values, slots, indices, x, held, windows, alpha, accumulate, out, out_strides);
 }
 
 // A CSR matrix times a few dense columns.

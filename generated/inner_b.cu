@@ -18,8 +18,8 @@ KERNEL(112) inner_sweep_b(
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> float { return x_cells[i] * y_cells[i]; };
   };
   reduce_sweep<State, 4, 8>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
@@ -37,8 +37,8 @@ KERNEL(64) inner_tile_b(
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> float { return x_cells[i] * y_cells[i]; };
   };
   reduce_tile<State, 8, 2>(partition, runs, finish, terms, out);
@@ -56,8 +56,8 @@ KERNEL(80) inner_short_b(
   using State = Sum<float>;
   static_assert(sizeof(State) == 4);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> float { return x_cells[i] * y_cells[i]; };
   };
   reduce_short<State, 4, 4>(cells, lines, finish, terms, out);

@@ -18,8 +18,8 @@ KERNEL(96) inner_sweep_d(
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> double { return x_cells[i] * y_cells[i]; };
   };
   reduce_sweep<State, 2, 4>(partition, sweep_rows, chain, partials, tickets, finish, terms, out);
@@ -37,8 +37,8 @@ KERNEL(64) inner_tile_d(
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> double { return x_cells[i] * y_cells[i]; };
   };
   reduce_tile<State, 2, 4>(partition, runs, finish, terms, out);
@@ -56,8 +56,8 @@ KERNEL(80) inner_short_d(
   using State = Sum<double>;
   static_assert(sizeof(State) == 8);
   const auto terms = [&](const auto& walk) {
-    const auto x_cells = load(x, walk);
-    const auto y_cells = load(y, walk);
+    const auto x_cells = load<true>(x, walk);
+    const auto y_cells = load<true>(y, walk);
     return [=](int i) -> double { return x_cells[i] * y_cells[i]; };
   };
   reduce_short<State, 2, 4>(cells, lines, finish, terms, out);

@@ -51,14 +51,13 @@ KERNEL(64) mirror_b(
 }
 
 // Each block's part of x^T (w * (x v)).
-KERNEL(128) chain_rows_b(
+KERNEL(255) chain_rows_b(
     CONSTANT RowStream stream,
     CONSTANT Operand<__nv_bfloat16> x,
     CONSTANT Strides x_strides,
     CONSTANT Operand<__nv_bfloat16> v,
-    CONSTANT Operand<__nv_bfloat16> w,
-    CONSTANT Strides w_strides,
+    __nv_bfloat16* w,
     float* parts) {
   await_previous_kernel();
-  chain_rows(stream, x, x_strides, v, w, w_strides, parts);
+  chain_rows(stream, x, x_strides, v, w, parts);
 }

@@ -51,14 +51,13 @@ KERNEL(64) mirror_d(
 }
 
 // Each block's part of x^T (w * (x v)).
-KERNEL(128) chain_rows_d(
+KERNEL(255) chain_rows_d(
     CONSTANT RowStream stream,
     CONSTANT Operand<double> x,
     CONSTANT Strides x_strides,
     CONSTANT Operand<double> v,
-    CONSTANT Operand<double> w,
-    CONSTANT Strides w_strides,
+    double* w,
     double* parts) {
   await_previous_kernel();
-  chain_rows(stream, x, x_strides, v, w, w_strides, parts);
+  chain_rows(stream, x, x_strides, v, w, parts);
 }

@@ -51,14 +51,13 @@ KERNEL(64) mirror_f(
 }
 
 // Each block's part of x^T (w * (x v)).
-KERNEL(128) chain_rows_f(
+KERNEL(255) chain_rows_f(
     CONSTANT RowStream stream,
     CONSTANT Operand<float> x,
     CONSTANT Strides x_strides,
     CONSTANT Operand<float> v,
-    CONSTANT Operand<float> w,
-    CONSTANT Strides w_strides,
+    float* w,
     float* parts) {
   await_previous_kernel();
-  chain_rows(stream, x, x_strides, v, w, w_strides, parts);
+  chain_rows(stream, x, x_strides, v, w, parts);
 }

@@ -51,14 +51,13 @@ KERNEL(64) mirror_h(
 }
 
 // Each block's part of x^T (w * (x v)).
-KERNEL(128) chain_rows_h(
+KERNEL(255) chain_rows_h(
     CONSTANT RowStream stream,
     CONSTANT Operand<__half> x,
     CONSTANT Strides x_strides,
     CONSTANT Operand<__half> v,
-    CONSTANT Operand<__half> w,
-    CONSTANT Strides w_strides,
+    __half* w,
     float* parts) {
   await_previous_kernel();
-  chain_rows(stream, x, x_strides, v, w, w_strides, parts);
+  chain_rows(stream, x, x_strides, v, w, parts);
 }

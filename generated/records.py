@@ -28,6 +28,7 @@ FOLD_ROWS = 8
 FOLD_COLUMNS = 9
 SPAN_UNIT = 256
 SIEVE_CELLS = 1024
+QUAD = 4
 
 
 class Divisor(NamedTuple):
@@ -267,11 +268,12 @@ class Tiling(NamedTuple):
     height: int
     width: int
     parts: int
-    stage_rows: int
+    piece_rows: int
+    stage_pieces: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=qqqqQIIIIIIII",
+            "=qqqqQIIIIIIIIIxxxx",
             self.rows,
             self.columns,
             self.depth,
@@ -284,7 +286,8 @@ class Tiling(NamedTuple):
             self.height,
             self.width,
             self.parts,
-            self.stage_rows,
+            self.piece_rows,
+            self.stage_pieces,
         )
 
 
@@ -293,7 +296,7 @@ class RowStream(NamedTuple):
 
     rows: int
     columns: int
-    team: int
+    team_bits: int
     stage_rows: int
     pitch: int
     flat: int
@@ -305,7 +308,7 @@ class RowStream(NamedTuple):
             "=qIIIIIIIxxxx",
             self.rows,
             self.columns,
-            self.team,
+            self.team_bits,
             self.stage_rows,
             self.pitch,
             self.flat,
@@ -340,21 +343,22 @@ class RowSpans(NamedTuple):
     entries: int
     length: int
     warps: int
+    banded: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=III",
+            "=IIII",
             self.entries,
             self.length,
             self.warps,
+            self.banded,
         )
 
 
 class RowStrips(NamedTuple):
     """A CSR matrix's segments in bands, and a dense factor's columns in strips."""
 
-    jobs: int
-    entries: int
+    last_quad: int
     segments: int
     bands: int
     band_segments: int
@@ -364,9 +368,8 @@ class RowStrips(NamedTuple):
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=QIIIIIIIxxxx",
-            self.jobs,
-            self.entries,
+            "=IIIIIII",
+            self.last_quad,
             self.segments,
             self.bands,
             self.band_segments,

@@ -30,6 +30,7 @@ constexpr u32 FOLD_ROWS = 8;
 constexpr u32 FOLD_COLUMNS = 9;
 constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
+constexpr u32 QUAD = 4;
 
 template <class T> struct Element;
 
@@ -189,15 +190,16 @@ struct Tiling {
   u32 height;  // of a tile
   u32 width;  // of a tile
   u32 parts;  // partial sums of each cell
-  u32 stage_rows;  // of the depth in one stage, a power of two
+  u32 piece_rows;  // of the depth that are fetched at a time
+  u32 stage_pieces;  // between two barriers
 };
-static_assert(sizeof(Tiling) == 72);
+static_assert(sizeof(Tiling) == 80);
 
 // How the rows of a matrix pass through shared memory, whole.
 struct RowStream {
   i64 rows;  // of the matrix
   u32 columns;  // of the matrix
-  u32 team;  // threads on one row, a power of two
+  u32 team_bits;  // the power of two of the threads on one row
   u32 stage_rows;  // rows in one stage
   u32 pitch;  // cells from one row of a stage to the next
   u32 flat;  // whether a stage's rows are copied as one
@@ -221,13 +223,13 @@ struct RowSpans {
   u32 entries;  // stored values
   u32 length;  // of a span, a multiple of SPAN_UNIT
   u32 warps;  // one for each span
+  u32 banded;  // whether a block's spans are neighbours, whose columns are close
 };
-static_assert(sizeof(RowSpans) == 12);
+static_assert(sizeof(RowSpans) == 16);
 
 // A CSR matrix's segments in bands, and a dense factor's columns in strips.
 struct RowStrips {
-  u64 jobs;  // pairs of a band and a strip
-  u32 entries;  // stored values
+  u32 last_quad;  // the position of the last aligned four stored values
   u32 segments;  // rows, and pieces of long ones
   u32 bands;  // of segments
   u32 band_segments;  // segments in a band, which is the teams of a block
@@ -235,4 +237,4 @@ struct RowStrips {
   u32 columns;  // of the dense factor
   u32 row_bytes;  // from one of its rows to the next
 };
-static_assert(sizeof(RowStrips) == 40);
+static_assert(sizeof(RowStrips) == 28);

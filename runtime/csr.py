@@ -70,7 +70,7 @@ class Stored:
         self.pattern, self.values = pattern, values
         # A graph writes the values that it computed anew at each replay.
         self.is_constant = values.context.memory.recording is None
-        self.transposed: Stored | None = None
+        self.transposes: dict[int, Stored] = {}
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[CsrMatrix, Any], Any]:

@@ -31,6 +31,9 @@ class Handles:
     def __init__(self, device: Device, memory: Memory) -> None:
         self._device, self._memory, self._pid = device, memory, os.getpid()
         self._handles: dict[str, Owner] = {}
+        self._addresses: dict[str, int | None] = {}
+        # The address and size of the workspace that cuBLAS has now.
+        self.workspace: tuple[int, int] | None = None
 
     def has(self, library: str) -> bool:
         return self._obstacle(library) is None
@@ -43,25 +46,31 @@ class Handles:
         self._handles[library] = self._memory.despite_shortage(
             lambda: self._device.call_apart(lambda: self._create(library))
         )
+        self._addresses[library] = self._handles[library]._as_parameter_
 
     def run(self, library: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """`function(handle, *arguments)`, after `require`."""
-        return self._device.call_library(function, self._handles[library], *arguments)
+        return self._device.call_library(function, self._addresses[library], *arguments)
 
     def run_on(
         self, stream: Any, library: str, function: Callable[..., object], *arguments: Any
     ) -> None:
         """The same on another stream, such as one that is being captured."""
-        set_stream = wrappers(library).set_stream
-        self.run(library, set_stream, int(stream))
+        self._set_stream(library, int(stream))
         try:
             self.run(library, function, *arguments)
         finally:
-            self.run(library, set_stream, self._device.stream)
+            self._set_stream(library, self._device.stream)
 
     def close(self) -> None:
+        self._addresses.clear()
         while self._handles and os.getpid() == self._pid:
             self._device.call_apart(self._handles.popitem()[1].close)
+
+    def _set_stream(self, library: str, stream: int | None) -> None:
+        # cuBLAS forgets its workspace.
+        self.workspace = None
+        self.run(library, wrappers(library).set_stream, stream)
 
     def _obstacle(self, library: str) -> str | None:
         binding = wrappers(library).LIBRARY

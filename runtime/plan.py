@@ -14,7 +14,7 @@ from .dtypes import INT32, INT64, ElementType
 from .forms import Form, dense_form
 from .launch import Address, Launch, LibraryCall, Number
 from .loader import Signature
-from .shapes import ceil_div
+from .shapes import ceil_div, power_above
 
 Plan: TypeAlias = Callable[..., Array]
 
@@ -58,7 +58,7 @@ class Planner:
     def tickets(self, count: int) -> Address:
         """Counters by which a kernel's blocks find the last of them. Kernels leave them at 0."""
         context = self.context
-        form = dense_form(context, INT32, (max(1 << (count - 1).bit_length(), _LEAST_TICKETS),))
+        form = dense_form(context, INT32, (max(power_above(count), _LEAST_TICKETS),))
         key = ("tickets", form)
         if key not in context.plans:
             zeros = context.memory.from_host(np.zeros(form.nbytes, np.uint8))

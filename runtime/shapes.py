@@ -120,3 +120,12 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(value: int, unit: int) -> int:
     return ceil_div(value, unit) * unit
+
+
+def power_above(number: int) -> int:
+    """The least power of two that is not below the number."""
+    return 1 << (number - 1).bit_length()
+
+
+def power_below(number: int) -> int:
+    return 1 << number.bit_length() - 1

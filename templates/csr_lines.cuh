@@ -69,7 +69,10 @@ DEVICE void combine_spans(const RowSpans& spans, const int* ends, const int* fir
                           const int* rows, void* slots, const Outcome<T>& outcome, Fetch fetch,
                           Weigh weigh) {
   constexpr u32 ROUND = WARP * QUAD, ROUNDS = SPAN_UNIT / ROUND;
-  const u32 span = (blockIdx.x * blockDim.x + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
+  const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  // Dealt out in turn, quick and slow stretches of the matrix even out between the blocks.
+  const u32 span =
+      spans.banded ? blockIdx.x * blockDim.x / WARP + warp : warp * gridDim.x + blockIdx.x;
   if (span >= spans.warps) return;
   const u32 first = span * spans.length, end = min(first + spans.length, spans.entries);
   State* pieces = static_cast<State*>(slots) + 2 * span;
@@ -121,19 +124,22 @@ DEVICE void reduce_rows(const RowSpans& spans, const int* ends, const int* first
       });
 }
 
-// Shared memory holds the first `held` cells of x, since it serves scattered reads far faster than
-// the caches do.
+// Shared memory holds `held` cells of x, since it serves scattered reads far faster than the caches
+// do. They are the first, or in a banded matrix those from the block's entry in `windows` on.
 template <class T>
 DEVICE void multiply_vector(const RowSpans& spans, const int* ends, const int* first_ranks,
                             const int* rows, const T* values, void* slots, const int* indices,
-                            const T* x, u32 held, const Operand<Compute<T>>& alpha, u32 accumulate,
-                            const Operand<T>& out, const Strides& out_strides) {
+                            const T* x, u32 held, const int* windows,
+                            const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
+                            const Strides& out_strides) {
   using C = Compute<T>;
   using Packet = Run<T, PACKET_BYTES / sizeof(T)>;
+  T* const window = launch_memory<T>();
+  const u32 start = spans.banded ? windows[blockIdx.x] : 0;
   if (held) {
 #pragma unroll 4
     for (u32 i = threadIdx.x; i < held * sizeof(T) / PACKET_BYTES; i += blockDim.x) {
-      launch_memory<Packet>()[i] = reinterpret_cast<const Packet*>(x)[i];
+      reinterpret_cast<Packet*>(window)[i] = reinterpret_cast<const Packet*>(x + start)[i];
     }
     __syncthreads();
   }
@@ -144,7 +150,7 @@ DEVICE void multiply_vector(const RowSpans& spans, const int* ends, const int* f
 #pragma unroll
         for (int i = 0; i < QUAD; ++i) {
           const u32 column = entries.columns.cells[i];
-          const T* cell = column < held ? launch_memory<T>() + column : x + column;
+          const T* cell = column - start < held ? window + (column - start) : x + column;
           terms[i] = C(entries.values.cells[i]) * C(*cell);
         }
       });

@@ -17,65 +17,75 @@ DEVICE void multiply_matrix(const RowStrips& strips, const int* bounds, const in
   using C = Compute<T>;
   using Packet = Run<T, LANES>;
   const u32 reach = strips.team * LANES, own_team = threadIdx.x / strips.team;
-#pragma unroll 1
-  for (u64 job = blockIdx.x; job < strips.jobs; job += gridDim.x) {
-    const u32 strip = u32(job / strips.bands), band = u32(job - u64(strip) * strips.bands);
-    const u32 segment = band * strips.band_segments + own_team;
-    const u32 column = strip * reach * PACKETS + (threadIdx.x - own_team * strips.team) * LANES;
-    if (own_team >= strips.band_segments || segment >= strips.segments) continue;
-    if (column >= strips.columns) continue;
-    const u32 first = bounds[segment], end = bounds[segment + 1];
-    const char* origins[PACKETS];
+  const u32 strip = blockIdx.x / strips.bands, band = blockIdx.x - strip * strips.bands;
+  const u32 segment = band * strips.band_segments + own_team;
+  const u32 column = strip * reach * PACKETS + (threadIdx.x - own_team * strips.team) * LANES;
+  if (own_team >= strips.band_segments || segment >= strips.segments) return;
+  if (column >= strips.columns) return;
+  const u32 first = bounds[segment], end = bounds[segment + 1];
+  const char* origins[PACKETS];
 #pragma unroll
-    for (int p = 0; p < PACKETS; ++p) {
-      const u32 own = column + p * reach;
-      origins[p] = reinterpret_cast<const char*>(x + (own < strips.columns ? own : column));
-    }
+  for (int p = 0; p < PACKETS; ++p) {
+    const u32 own = column + p * reach;
+    origins[p] = reinterpret_cast<const char*>(x + (own < strips.columns ? own : column));
+  }
 
-    C sums[PACKETS][LANES] = {};
-#pragma unroll 1
-    for (u32 position = first / QUAD * QUAD; position < end; position += QUAD) {
-      const Entries<T> entries(indices, values, position, strips.entries);
-      const auto is_own = [&](int i) { return position + i - first < end - first; };
-      Packet packets[QUAD][PACKETS];
+  C sums[PACKETS][LANES] = {};
+  u32 position = first / QUAD * QUAD;
+  // The columns come one step early, so that a step waits for memory only once.
+  Run<int, QUAD> columns = whole_quad(indices, min(position, strips.last_quad));
+  // Entries of other segments read row 0, since a branch would cost more.
+  const auto step = [&](auto is_own) {
+    Packet packets[QUAD][PACKETS];
 #pragma unroll
-      for (int i = 0; i < QUAD; ++i) {
-        // A neighbour's entry reads row 0, which stays in the cache, since a branch would cost
-        // more.
-        const u64 offset = u64(u32(is_own(i) ? entries.columns.cells[i] : 0)) * strips.row_bytes;
+    for (int i = 0; i < QUAD; ++i) {
+      const u64 offset = u64(u32(is_own(i) ? columns.cells[i] : 0)) * strips.row_bytes;
 #pragma unroll
-        for (int p = 0; p < PACKETS; ++p) {
-          packets[i][p] = *reinterpret_cast<const Packet*>(origins[p] + offset);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < QUAD; ++i) {
-        if (!is_own(i)) continue;
-#pragma unroll
-        for (int cell = 0; cell < PACKETS * LANES; ++cell) {
-          const int p = cell / LANES, lane = cell % LANES;
-          sums[p][lane] += C(entries.values.cells[i]) * C(packets[i][p].cells[lane]);
-        }
+      for (int p = 0; p < PACKETS; ++p) {
+        packets[i][p] = *reinterpret_cast<const Packet*>(origins[p] + offset);
       }
     }
-
-    const int target = targets ? targets[segment] : segment;
-    const Outcome<T> outcome(out.source, out_strides, alpha, accumulate);
+    const Run<T, QUAD> factors = whole_quad(values, position);
+    columns = whole_quad(indices, min(position + QUAD, strips.last_quad));
 #pragma unroll
-    for (int p = 0; p < PACKETS; ++p) {
-      const u32 own = column + p * reach;
-      if (target >= 0 && out_strides.access == ACCESS_PACKETS && own + LANES <= strips.columns) {
-        outcome.put_packet(target, own, sums[p]);
-        continue;
+    for (int i = 0; i < QUAD; ++i) {
+      if (!is_own(i)) continue;
+#pragma unroll
+      for (int cell = 0; cell < PACKETS * LANES; ++cell) {
+        const int p = cell / LANES, lane = cell % LANES;
+        sums[p][lane] += C(factors.cells[i]) * C(packets[i][p].cells[lane]);
       }
+    }
+    position += QUAD;
+  };
+  const auto within = [&](int i) { return position + i - first < end - first; };
+  if constexpr (PACKETS == 1) {
+    // Short segments would only part their warp between several loops.
+#pragma unroll 1
+    while (position < end) step(within);
+  } else {
+    if (position < end) step(within);
+#pragma unroll 1
+    while (position + QUAD <= end) step([](int) { return true; });
+    if (position < end) step([&](int i) { return position + i < end; });
+  }
+
+  const int target = targets ? targets[segment] : segment;
+  const Outcome<T> outcome(out.source, out_strides, alpha, accumulate);
 #pragma unroll
-      for (int lane = 0; lane < LANES; ++lane) {
-        if (own + lane >= strips.columns) break;
-        if (target >= 0) {
-          outcome.put(target, own + lane, sums[p][lane]);
-        } else {
-          slots[u64(~target) * strips.columns + own + lane] = sums[p][lane];
-        }
+  for (int p = 0; p < PACKETS; ++p) {
+    const u32 own = column + p * reach;
+    if (target >= 0 && out_strides.access == ACCESS_PACKETS && own + LANES <= strips.columns) {
+      outcome.put_packet(target, own, sums[p]);
+      continue;
+    }
+#pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) {
+      if (own + lane >= strips.columns) break;
+      if (target >= 0) {
+        outcome.put(target, own + lane, sums[p][lane]);
+      } else {
+        slots[u64(~target) * strips.columns + own + lane] = sums[p][lane];
       }
     }
   }

@@ -3,11 +3,14 @@
 
 #include "staging.cuh"
 
-constexpr u32 QUAD = 4;
+// `position` is a multiple of QUAD.
+template <class T> DEVICE Run<T, QUAD> whole_quad(const T* list, u32 position) {
+  return *reinterpret_cast<const Run<T, QUAD>*>(list + position);
+}
 
-// `position` is a multiple of QUAD. Cells past the list's end are 0.
+// Cells past the list's end are 0.
 template <class T> DEVICE Run<T, QUAD> read_quad(const T* list, u32 position, u32 length) {
-  if (position + QUAD <= length) return *reinterpret_cast<const Run<T, QUAD>*>(list + position);
+  if (position + QUAD <= length) return whole_quad(list, position);
   Run<T, QUAD> quad;
 #pragma unroll
   for (int i = 0; i < QUAD; ++i) {

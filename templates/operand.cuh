@@ -110,7 +110,8 @@ struct NoDetour {
 };
 
 // `detour(lane)` moves a cell's address by some bytes; a packet goes where its first cell does.
-template <class T, class Path, class Detour = NoDetour>
+// REPEATS adds the code for several packets that each hold one cell, as a broadcast column does.
+template <bool REPEATS = false, class T, class Path, class Detour = NoDetour>
 DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Detour detour = {}) {
   constexpr int LANES = Path::LANES, CELLS = Path::CELLS;
   Fragment<T, CELLS> cells{};
@@ -118,10 +119,13 @@ DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Deto
     visit_packets(x, walk, [&](int packet, u64 address) {
       cells.template read_packet<LANES>(packet, address + detour(0));
     });
-  } else if (Path::PACKETS == 1 && walk.packed && x.map.access == ACCESS_REPEAT) {
-    const T value = read_cell<T>(x.locate(walk.index(0, 0, LANES)) + detour(0));
+  } else if ((Path::PACKETS == 1 || REPEATS) && walk.packed && x.map.access == ACCESS_REPEAT) {
+    T values[Path::PACKETS];
+    visit_packets(x, walk, [&](int packet, u64 address) {
+      values[packet] = read_cell<T>(address + detour(0));
+    });
 #pragma unroll
-    for (int i = 0; i < CELLS; ++i) cells.set(i, value);
+    for (int i = 0; i < CELLS; ++i) cells.set(i, values[i / LANES]);
   } else if (Path::PACKETS > 1 && x.map.linear) {
     T values[CELLS];
 #pragma unroll

@@ -16,6 +16,20 @@ template <class T> DEVICE constexpr u32 panel_pitch(u32 width) {
   return (width * sizeof(T) / 32 | 1) * 32 / sizeof(T);
 }
 
+// A thread's N neighbours from each of LAYERS rows of a panel, which lie 4 rows apart.
+template <class Sum, int N, int LAYERS> struct Factor {
+  Sum cells[LAYERS][N];
+
+  template <class T> DEVICE void load(const T* place, u32 pitch) {
+#pragma unroll
+    for (int layer = 0; layer < LAYERS; ++layer) {
+      const Run<T, N> stored = *reinterpret_cast<const Run<T, N>*>(place + 4 * layer * pitch);
+#pragma unroll
+      for (int i = 0; i < N; ++i) cells[layer][i] = Compute<T>(stored.cells[i]);
+    }
+  }
+};
+
 template <class T> struct Patch {
   // A thread holds this many neighbouring rows and columns.
   static constexpr int ROWS = 2, COLUMNS = 4;
@@ -24,11 +38,11 @@ template <class T> struct Patch {
 
 #ifdef FLOAT64_TENSOR_CORES
   using Sum = double;
-  using Left = Run<Sum, 2>;
-  using Right = Left;
   // Rows of the panels that one `add` takes.
-  static constexpr u32 STEP = 4;
-  static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % STEP * pitch + row(); }
+  static constexpr u32 STEP = 8, SHAPE = 8;
+  using Left = Factor<Sum, 2, STEP / 4>;
+  using Right = Left;
+  static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
   static DEVICE u32 right_place(u32 pitch) { return left_place(pitch); }
 
   // The instruction's rows g and g + 8 stand for 2g and 2g + 1, and its two calls take the even and
@@ -37,26 +51,52 @@ template <class T> struct Patch {
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
 #if __CUDA_ARCH__ >= 900
-      asm volatile(
-          "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
-          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
-          : "d"(x.cells[0]), "d"(x.cells[1]), "d"(y.cells[odd]));
+      if constexpr (SHAPE == 4) {
+#pragma unroll
+        for (int l = 0; l < STEP / 4; ++l)
+          asm volatile(
+              "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+              " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+              : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
+                "+d"(sums[1][2 + odd])
+              : "d"(x.cells[l][0]), "d"(x.cells[l][1]), "d"(y.cells[l][odd]));
+      } else if constexpr (SHAPE == 8) {
+#pragma unroll
+        for (int l = 0; l < STEP / 4; l += 2)
+          asm volatile(
+              "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+              " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+              : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
+                "+d"(sums[1][2 + odd])
+              : "d"(x.cells[l][0]), "d"(x.cells[l][1]), "d"(x.cells[l + 1][0]),
+                "d"(x.cells[l + 1][1]), "d"(y.cells[l][odd]), "d"(y.cells[l + 1][odd]));
+      } else {
+        asm volatile(
+            "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64"
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, "
+            "%2, %3};"
+            : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
+            : "d"(x.cells[0][0]), "d"(x.cells[0][1]), "d"(x.cells[1][0]), "d"(x.cells[1][1]),
+              "d"(x.cells[2][0]), "d"(x.cells[2][1]), "d"(x.cells[3][0]), "d"(x.cells[3][1]),
+              "d"(y.cells[0][odd]), "d"(y.cells[1][odd]), "d"(y.cells[2][odd]),
+              "d"(y.cells[3][odd]));
+      }
 #else
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) {
+      for (int turn = 0; turn < STEP / 4 * ROWS; ++turn) {
+        const int layer = turn / ROWS, i = turn % ROWS;
         asm volatile(
             "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
             : "+d"(sums[i][odd]), "+d"(sums[i][2 + odd])
-            : "d"(x.cells[i]), "d"(y.cells[odd]));
+            : "d"(x.cells[layer][i]), "d"(y.cells[layer][odd]));
       }
 #endif
     }
   }
 #else
   using Sum = Compute<T>;
-  using Left = Run<Sum, ROWS>;
-  using Right = Run<Sum, COLUMNS>;
+  using Left = Factor<Sum, ROWS, 1>;
+  using Right = Factor<Sum, COLUMNS, 1>;
   static constexpr u32 STEP = 1;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
@@ -65,23 +105,12 @@ template <class T> struct Patch {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x.cells[i] * y.cells[j];
+      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x.cells[0][i] * y.cells[0][j];
     }
   }
 #endif
 
   Sum sums[ROWS][COLUMNS] = {};
-
-  static DEVICE u32 whole_steps(u32 rows) { return (rows + STEP - 1) / STEP * STEP; }
-
-  template <class Factor> static DEVICE Factor load(const T* place) {
-    constexpr int N = sizeof(Factor) / sizeof(Sum);
-    const Run<T, N> stored = *reinterpret_cast<const Run<T, N>*>(place);
-    Factor factor;
-#pragma unroll
-    for (int i = 0; i < N; ++i) factor.cells[i] = Compute<T>(stored.cells[i]);
-    return factor;
-  }
 };
 
 // Calls `visit(i, patch)` for the first `count`, through one copy of its code.

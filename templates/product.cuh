@@ -9,30 +9,40 @@
 // stretch, so they meet in the cache.
 struct Job {
   u32 tile, layer, stretch;
-  i64 first, depth;
+  i64 first;
+  u32 depth;
 
   DEVICE Job(const Tiling& tiling, u64 number) {
     const u32 tiles = tiling.tiles * tiling.layers;
     stretch = u32(number / tiles), tile = u32(number - u64(stretch) * tiles);
     layer = tile / tiling.tiles, tile -= layer * tiling.tiles;
-    first = stretch * tiling.stretch, depth = min(tiling.depth - first, tiling.stretch);
+    first = stretch * tiling.stretch, depth = u32(min(tiling.depth - first, tiling.stretch));
   }
 
-  DEVICE int steps(const Tiling& tiling) const {
-    return int((depth + tiling.stage_rows - 1) >> __popc(tiling.stage_rows - 1));
+  DEVICE int pieces(const Tiling& tiling) const {
+    return (depth + tiling.piece_rows - 1) / tiling.piece_rows;
   }
 
-  DEVICE u32 rows(const Tiling& tiling, int step) const {
-    return u32(min(depth - i64(step) * tiling.stage_rows, i64(tiling.stage_rows)));
+  DEVICE u32 rows(const Tiling& tiling, int piece) const {
+    return min(depth - piece * tiling.piece_rows, tiling.piece_rows);
   }
 
-  // Stages the step's rows of a factor, whose first row is at `origin`.
+  // The copy of some columns of a factor, over this job's stretch.
   template <class T>
-  DEVICE void fetch(const Tiling& tiling, int step, const PanelCopy<T>& copy, u64 origin, T* panel,
-                    u32 pitch) const {
-    const u32 live = rows(tiling, step);
-    const u64 from = origin + (first + i64(step) * tiling.stage_rows) * copy.strides.row;
-    copy(panel, pitch, from, live, Patch<T>::whole_steps(live));
+  DEVICE PanelCopy<T> copy_of(const Operand<T>& x, const Strides& strides, i64 column, u32 width,
+                              u32 pitch) const {
+    return {x.locate(layer) + first * strides.row + column * strides.column, strides, width, pitch};
+  }
+
+  template <class T>
+  DEVICE void fetch(const Tiling& tiling, int piece, const PanelCopy<T>& copy, T* panel) const {
+    const u32 live = rows(tiling, piece);
+    copy(panel, piece * tiling.piece_rows, live);
+    if (live % Patch<T>::STEP == 0) return;
+    // A patch takes whole steps, so the last is filled up with zeros.
+    const u32 end = (live / Patch<T>::STEP + 1) * Patch<T>::STEP * copy.pitch;
+#pragma unroll 1
+    for (u32 i = live * copy.pitch + threadIdx.x; i < end; i += THREADS) panel[i] = T(0.0f);
   }
 
   // Keeps a patch whose corner is cell (i, j) of the tile, for `add_parts`.
@@ -65,30 +75,38 @@ template <class T> struct TileSums {
   static DEVICE u32 row(u32 i) { return (threadIdx.x / WARP / 4 + 2 * i) * PATCH; }
   static DEVICE u32 column(u32 j) { return (threadIdx.x / WARP % 4 + 4 * j) * PATCH; }
 
-  // How many of the warp's rows of patches reach into a tile.
-  static DEVICE u32 live_rows(u32 height, u32 width) {
-    return column(0) < width ? (height + 2 * PATCH - 1 - row(0)) / (2 * PATCH) : 0;
+  // How many of the warp's rows and columns of patches reach into a tile.
+  static DEVICE u32 live_rows(u32 height) {
+    return (height + 2 * PATCH - 1 - row(0)) / (2 * PATCH);
+  }
+  static DEVICE u32 live_columns(u32 width) {
+    return (width + 4 * PATCH - 1 - column(0)) / (4 * PATCH);
   }
 
-  DEVICE void add(const T* left, const T* right, u32 depth, u32 live) {
+  DEVICE void add(const T* left, const T* right, u32 depth, u32 height, u32 width) {
+    as_constant<1, ALONG>(live_columns(width), [&](auto columns) {
+      as_constant<1, DOWN>(live_rows(height), [&](auto rows) {
+        add<rows.VALUE, decltype(columns)::VALUE>(left, right, depth);
+      });
+    });
+  }
+
+  template <int ROWS, int COLUMNS> DEVICE void add(const T* left, const T* right, u32 depth) {
     using P = Patch<T>;
     left += P::left_place(PITCH) + row(0), right += P::right_place(PITCH) + column(0);
-    as_constant<1, DOWN>(live, [&](auto rows) {
-#pragma unroll 2
-      for (u32 k = 0; k < depth; k += P::STEP) {
-        typename P::Right y[ALONG];
+#pragma unroll 1
+    for (u32 k = 0; k < depth; k += P::STEP, left += P::STEP * PITCH, right += P::STEP * PITCH) {
+      typename P::Right y[COLUMNS];
 #pragma unroll
-        for (int j = 0; j < ALONG; ++j) {
-          y[j] = P::template load<typename P::Right>(right + k * PITCH + 4 * PATCH * j);
-        }
+      for (int j = 0; j < COLUMNS; ++j) y[j].load(right + 4 * PATCH * j, PITCH);
 #pragma unroll
-        for (int i = 0; i < rows.VALUE; ++i) {
-          const auto x = P::template load<typename P::Left>(left + k * PITCH + 2 * PATCH * i);
+      for (int i = 0; i < ROWS; ++i) {
+        typename P::Left x;
+        x.load(left + 2 * PATCH * i, PITCH);
 #pragma unroll
-          for (int j = 0; j < ALONG; ++j) patches[i * ALONG + j].add(x, y[j]);
-        }
+        for (int j = 0; j < COLUMNS; ++j) patches[i * ALONG + j].add(x, y[j]);
       }
-    });
+    }
   }
 };
 
@@ -100,41 +118,47 @@ DEVICE void multiply_tiles(const Tiling& tiling, const Operand<T>& left,
                            const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
                            const Strides& out_strides) {
   using Sums = TileSums<T>;
-  const u32 panel_cells = tiling.stage_rows * Sums::PITCH;
-  const auto panel = [&](u32 stage, u32 side) {
-    return launch_memory<T>() + (2 * stage + side) * panel_cells;
-  };
+  const u32 panel_cells = tiling.piece_rows * Sums::PITCH;
+  T* const panels = launch_memory<T>();
+  const auto panel = [&](u32 at, u32 side) { return panels + (2 * at + side) * panel_cells; };
 #pragma unroll 1
   for (u64 number = blockIdx.x; number < tiling.jobs; number += gridDim.x) {
     const Job job(tiling, number);
     const TilePlace place(tiling, job.tile);
-    const PanelCopy<T> copy_left(left_strides, place.height),
-        copy_right(right_strides, place.width);
-    const u64 left_origin = left.locate(job.layer) + place.row * left_strides.column;
-    const u64 right_origin = right.locate(job.layer) + place.column * right_strides.column;
-    const u32 live = Sums::live_rows(place.height, place.width);
+    const auto copy_left = job.copy_of(left, left_strides, place.row, place.height, Sums::PITCH);
+    const auto copy_right =
+        job.copy_of(right, right_strides, place.column, place.width, Sums::PITCH);
     Sums sums;
-    pipeline(
-        job.steps(tiling),
-        [&](int step, u32 stage) {
-          job.fetch(tiling, step, copy_left, left_origin, panel(stage, 0), Sums::PITCH);
-          job.fetch(tiling, step, copy_right, right_origin, panel(stage, 1), Sums::PITCH);
+    pipeline<true>(
+        job.pieces(tiling), tiling.stage_pieces,
+        [&](int piece, u32 at) {
+          job.fetch(tiling, piece, copy_left, panel(at, 0));
+          job.fetch(tiling, piece, copy_right, panel(at, 1));
         },
-        [&](int step, u32 stage) {
-          sums.add(panel(stage, 0), panel(stage, 1), job.rows(tiling, step), live);
+        [&](int piece, u32 at) {
+          sums.add(panel(at, 0), panel(at, 1), job.rows(tiling, piece), place.height, place.width);
         });
 
     const Outcome<T> outcome(out.locate(job.layer), out_strides, alpha, accumulate);
-    drain(sums.patches, live * Sums::ALONG, [&](u32 index, const Patch<T>& patch) {
-      const u32 i = Sums::row(index / Sums::ALONG), j = Sums::column(index % Sums::ALONG);
-      if (j >= place.width) return;
-      if (parts) return job.keep(tiling, parts, job.stretch, i, j, patch);
+    const bool in_packets = out_strides.access == ACCESS_PACKETS && tiling.cover == COVER_ALL;
+    drain(sums.patches, Sums::live_rows(place.height) * Sums::ALONG,
+          [&](u32 index, const Patch<T>& patch) {
+            const u32 i = Sums::row(index / Sums::ALONG), j = Sums::column(index % Sums::ALONG);
+            if (j >= place.width) return;
+            if (parts) return job.keep(tiling, parts, job.stretch, i, j, patch);
 #pragma unroll
-      for (int cell = 0; cell < patch.ROWS * patch.COLUMNS; ++cell) {
-        const int r = cell / patch.COLUMNS, c = cell % patch.COLUMNS;
-        place.put(tiling, outcome, i + patch.row() + r, j + patch.column() + c, patch.sums[r][c]);
-      }
-    });
+            for (int r = 0; r < patch.ROWS; ++r) {
+              const u32 row = i + patch.row() + r, column = j + patch.column();
+              if (in_packets && place.takes(tiling, row, column + patch.COLUMNS - 1)) {
+                outcome.put_packet(place.row + row, place.column + column, patch.sums[r]);
+                continue;
+              }
+#pragma unroll
+              for (int c = 0; c < patch.COLUMNS; ++c) {
+                place.put(tiling, outcome, row, column + c, patch.sums[r][c]);
+              }
+            }
+          });
   }
 }
 
@@ -173,8 +197,8 @@ DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* p
 #pragma unroll
     for (int i = 0; i < SIDE; ++i) {
       const T* cells = panel + k * PITCH + i * PATCH;
-      x[i] = P::template load<typename P::Left>(cells + P::left_place(PITCH));
-      y[i] = P::template load<typename P::Right>(cells + P::right_place(PITCH));
+      x[i].load(cells + P::left_place(PITCH), PITCH);
+      y[i].load(cells + P::right_place(PITCH), PITCH);
     }
 #pragma unroll
     for (int i = FIRST; i < END; ++i) {
@@ -190,24 +214,22 @@ DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const S
   const Triangle triangle{int((tiling.width + PATCH - 1) / PATCH)};
   const u32 pitch = panel_pitch<T>(triangle.side * PATCH), warp = threadIdx.x / WARP;
   const u32 team = warp / triangle.members(), member = warp % triangle.members();
-  const auto panel = [&](u32 stage) {
-    return launch_memory<T>() + stage * tiling.stage_rows * pitch;
-  };
+  T* const panels = launch_memory<T>();
+  const auto panel = [&](u32 at) { return panels + at * tiling.piece_rows * pitch; };
 #pragma unroll 1
   for (u64 number = blockIdx.x; number < tiling.jobs; number += gridDim.x) {
     const Job job(tiling, number);
     const TilePlace place(tiling, job.tile);
-    const PanelCopy<T> copy(strides, place.width);
-    const u64 origin = x.source + place.column * strides.column;
+    const auto copy = job.copy_of(x, strides, place.column, place.width, pitch);
     Patch<T> patches[Triangle::MOST_PATCHES];
-    pipeline(
-        job.steps(tiling),
-        [&](int step, u32 stage) { job.fetch(tiling, step, copy, origin, panel(stage), pitch); },
-        [&](int step, u32 stage) {
+    pipeline<true>(
+        job.pieces(tiling), tiling.stage_pieces,
+        [&](int piece, u32 at) { job.fetch(tiling, piece, copy, panel(at)); },
+        [&](int piece, u32 at) {
           as_constant<1, TILE / PATCH>(triangle.side, [&](auto side) {
             constexpr int SIDE = side.VALUE;
             as_constant<0, Triangle{SIDE}.members() - 1>(member, [&](auto own) {
-              add_triangle<SIDE, own.VALUE>(patches, panel(stage), job.rows(tiling, step));
+              add_triangle<SIDE, own.VALUE>(patches, panel(at), job.rows(tiling, piece));
             });
           });
         });

@@ -3,13 +3,15 @@
 
 #include "operand.cuh"
 
-// The shared memory whose size the launch sets.
+// The shared memory whose size the launch sets. Call it once, with whole warps: the shuffle keeps
+// the address in a register, where the compiler would read a special one again for each access.
 template <class T> DEVICE T* launch_memory() {
 #ifdef PRECAST_SIMULATOR
   return reinterpret_cast<T*>(simulator::launch_memory);
 #else
   extern __shared__ __align__(16) char launch_bytes[];
-  return reinterpret_cast<T*>(launch_bytes);
+  const u32 place = __shfl_sync(~0u, u32(__cvta_generic_to_shared(launch_bytes)), 0);
+  return static_cast<T*>(__cvta_shared_to_generic(place));
 #endif
 }
 
@@ -18,100 +20,121 @@ template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16
   T cells[N];
 };
 
-// Writes N cells: the first `live` from global memory, and zeros. They arrive in `pipeline`.
-template <int N, class T> DEVICE void copy_ahead(T* to, u64 from, u32 live) {
+// Starts the copy of N cells, which arrive in `pipeline`. A packet may reach past the last cell
+// that is wanted: it is aligned, and so are the ends of all blocks of memory.
+template <int N, class T> DEVICE void copy_ahead(T* to, u64 from) {
   constexpr int BYTES = N * sizeof(T);
 #if __CUDA_ARCH__ >= 800
-  const u32 place = __cvta_generic_to_shared(to), bytes = live * sizeof(T);
+  const u32 place = __cvta_generic_to_shared(to);
   if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from),
-                 "r"(bytes));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place), "l"(from));
     return;
   } else if constexpr (BYTES >= 4) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from),
-                 "n"(BYTES), "r"(bytes));
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(from), "n"(BYTES));
     return;
   }
 #endif
-  if (N > 1 && live == N) {
-    *reinterpret_cast<Run<T, N>*>(to) = *reinterpret_cast<const Run<T, N>*>(from);
-    return;
-  }
-#pragma unroll 1
-  for (u32 i = 0; i < N; ++i) to[i] = i < live ? reinterpret_cast<const T*>(from)[i] : T(0.0f);
+  Fragment<T, N> cells;
+  cells.template read_packet<N>(0, from);
+  Run<T, N> run;
+  memcpy(&run, &cells, BYTES);
+  *reinterpret_cast<Run<T, N>*>(to) = run;
 }
 
 // A thread's share of copying rows of `width` cells. Threads lie along the faster axis in memory.
 template <class T> struct PanelCopy {
   static constexpr u32 LANES = PACKET_BYTES / sizeof(T), ROWS_ABREAST = 8;
   const Strides& strides;
-  u32 width, first_row, first_column, row_step, column_step;
+  u32 width, pitch, first_row, first_column, row_step, column_step;
+  u64 origin;
 
-  DEVICE PanelCopy(const Strides& strides, u32 width) : strides(strides), width(width) {
+  DEVICE PanelCopy(u64 matrix, const Strides& strides, u32 width, u32 pitch)
+      : strides(strides), width(width), pitch(pitch) {
     if (strides.access == ACCESS_COLUMNS) {
       first_row = threadIdx.x % ROWS_ABREAST, row_step = ROWS_ABREAST;
       first_column = threadIdx.x / ROWS_ABREAST, column_step = THREADS / ROWS_ABREAST;
-      return;
-    }
-    const u32 lanes = strides.access == ACCESS_PACKETS ? LANES : 1;
-    const u32 abreast = min((width + lanes - 1) / lanes, THREADS);
-    const SmallDivisor by_abreast(abreast);
-    first_row = by_abreast.into(threadIdx.x), row_step = by_abreast.into(THREADS);
-    first_column = first_row < row_step ? (threadIdx.x - first_row * abreast) * lanes : width;
-    column_step = abreast * lanes;
-  }
-
-  // Rows from `live_rows` up to `rows` become zeros.
-  DEVICE void operator()(T* to, u32 pitch, u64 from, u32 live_rows, u32 rows) const {
-    if (strides.access == ACCESS_PACKETS) {
-      copy<LANES>(to, pitch, from, live_rows, rows);
     } else {
-      copy<1>(to, pitch, from, live_rows, rows);
+      const u32 lanes = strides.access == ACCESS_PACKETS ? LANES : 1;
+      const u32 abreast = min((width + lanes - 1) / lanes, THREADS);
+      const SmallDivisor by_abreast(abreast);
+      first_row = by_abreast.into(threadIdx.x), row_step = by_abreast.into(THREADS);
+      first_column = first_row < row_step ? (threadIdx.x - first_row * abreast) * lanes : width;
+      column_step = abreast * lanes;
+    }
+    origin = matrix + first_row * strides.row + first_column * strides.column;
+  }
+
+  // Copies the matrix's rows from `first` on.
+  DEVICE void operator()(T* to, u32 first, u32 rows) const {
+    to += first_row * pitch;
+    if (strides.access == ACCESS_PACKETS) {
+      copy<LANES>(to, origin + first * strides.row, rows);
+    } else {
+      copy<1>(to, origin + first * strides.row, rows);
     }
   }
 
-  template <int N> DEVICE void copy(T* to, u32 pitch, u64 from, u32 live_rows, u32 rows) const {
+  template <int N> DEVICE void copy(T* to, u64 from, u32 rows) const {
+    constexpr u32 BATCH = 4;
     const i64 jump = row_step * strides.row;
 #pragma unroll 1
     for (u32 column = first_column; column < width; column += column_step) {
-      const u32 live = min(width - column, u32(N));
-      T* target = to + first_row * pitch + column;
-      u64 source = from + first_row * strides.row + column * strides.column;
+      T* target = to + column;
+      u64 source = from;
 #pragma unroll 1
-      for (u32 row = first_row; row < rows; row += row_step) {
-        copy_ahead<N>(target, source, row < live_rows ? live : 0);
-        target += row_step * pitch, source += jump;
+      for (u32 row = first_row; row < rows; row += BATCH * row_step) {
+#pragma unroll
+        for (u32 i = 0; i < BATCH; ++i) {
+          if (i == 0 || row + i * row_step < rows) copy_ahead<N>(target, source);
+          target += row_step * pitch, source += jump;
+        }
       }
+      from += column_step * strides.column;
     }
   }
 };
 
-// Calls `fetch(step, stage)` STAGES - 1 steps before `use(step, stage)`, with one barrier a step.
-// If `staggered`, half of the warps fetch after they compute, so that the arithmetic units never
-// stand still. `use` must then have no barrier of its own.
-template <class Fetch, class Use>
-DEVICE void pipeline(int steps, Fetch fetch, Use use, bool staggered = true) {
-  constexpr int AHEAD = STAGES - 1;
-  const bool fetches_late = staggered && threadIdx.x >= THREADS / 2;
+// `copy_stream` moves neighbours in aligned packets, so the first one lands this far into `to`.
+template <class T> DEVICE u32 stream_shift(u64 from) { return from % PACKET_BYTES / sizeof(T); }
+
+template <class T> DEVICE void copy_stream(T* to, u64 from, u32 cells) {
+  constexpr u32 LANES = PACKET_BYTES / sizeof(T);
+  cells += stream_shift<T>(from), from -= from % PACKET_BYTES;
+#pragma unroll 4
+  for (u32 i = threadIdx.x * LANES; i < cells; i += THREADS * LANES) {
+    copy_ahead<LANES>(to + i, from + i * sizeof(T));
+  }
+}
+
+// Calls `fetch(piece, place)` STAGES - 1 stages before `use(piece, place)`, where `place` counts
+// pieces in shared memory. A stage of `per_stage` pieces takes one barrier. If STAGGERED, half of
+// the warps fetch after they compute, so that the arithmetic units never stand still; `use` must
+// then have no barrier of its own.
+template <bool STAGGERED, class Fetch, class Use>
+DEVICE void pipeline(int pieces, int per_stage, Fetch fetch, Use use) {
+  const bool late = STAGGERED && threadIdx.x >= THREADS / 2;
+  const int ahead = (STAGES - 1) * per_stage;
+  u32 used = per_stage, fetched = 0;
 #pragma unroll 1
-  for (int step = -AHEAD; step < steps; ++step) {
-    if (step >= 0) {
+  for (int first = -ahead; first < pieces; first += per_stage) {
+    if (first >= 0) {
 #if __CUDA_ARCH__ >= 800
-      asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+      asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
 #endif
       __syncthreads();
     }
 #pragma unroll 1
-    for (u32 turn = 0; turn < 2; ++turn) {
-      if (turn != fetches_late) {
-        if (step >= 0) use(step, u32(step) % STAGES);
-        continue;
+    for (int i = 0; i < per_stage + late; ++i) {
+      const int fetches = i - late;
+      if (fetches >= 0 && first + ahead + fetches < pieces) {
+        fetch(first + ahead + fetches, fetched + fetches);
       }
-      if (step + AHEAD < steps) fetch(step + AHEAD, u32(step + AHEAD) % STAGES);
-#if __CUDA_ARCH__ >= 800
-      asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
+      if (first >= 0 && i < per_stage && first + i < pieces) use(first + i, used + i);
     }
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+    fetched = used, used = used == ahead ? 0 : used + per_stage;
   }
   __syncthreads();
 }

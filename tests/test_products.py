@@ -10,6 +10,7 @@ from scipy import sparse
 
 from precast import runtime as rt
 from precast.generated import cublas
+from precast.runtime.sparse.bands import bands_of
 from tests.records import RECORDS
 from tests.records.checking import check
 from tests.records.record import Call, sparse as thinned
@@ -52,8 +53,10 @@ def test_alpha_and_accumulate(context, dtype, impl, layout):
         for alpha, accumulate in itertools.product(alphas, (False, True)):
             options = {"accumulate": accumulate} | ({} if alpha is None else {"alpha": alpha})
             out = place((before if accumulate else before * np.nan).astype(dtype), layout)
-            assert function(*operands, out=out, impl=impl, **options) is out
-            scale = 1 if alpha is None else float(alpha)
+            # The second call takes the short path.
+            for _ in range(2):
+                assert function(*operands, out=out, impl=impl, **options) is out
+            scale = (1 if alpha is None else float(alpha)) * (1 + accumulate)
             np.testing.assert_array_equal(out.numpy(), scale * expected + accumulate * before)
 
 
@@ -129,6 +132,18 @@ def test_skewed_rows(context, device, impl, kind, width):
     for matrix, expected in ((rt.to_csr(host, "f"), host), (rt.to_csr(host, "f").T, host.T)):
         x = whole_numbers(2, matrix.shape[1], *width).astype(F)
         np.testing.assert_array_equal(rt.matmul(matrix, x, impl=impl).numpy(), expected @ x)
+
+
+@pytest.mark.parametrize("suffix", "df")
+def test_the_transpose_of_a_tall_matrix_goes_in_bands(context, device, dtype):
+    rows, columns = (70_001, 23) if device == "sim" else (1_000_001, 300)
+    if device == "sim":
+        context.device.multiprocessors = 20
+    host, u = skewed("power law", columns, rows, 3 * rows).T.tocsr(), whole_numbers(2, rows)
+    x, out = rt.to_csr(host, dtype), rt.ones(columns, dtype)
+    rt.matmul(x.T, u.astype(dtype), 2.0, out, accumulate=True)
+    np.testing.assert_array_equal(out.numpy(), 1 + 2 * host.T @ u)
+    assert x._stored.pattern.derived(bands_of, x._form.element) is not None
 
 
 def test_implicit_zeros_do_not_meet_the_other_factor(context):

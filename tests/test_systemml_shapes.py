@@ -31,15 +31,22 @@ def forms(host):
         yield make(host.T.copy()).T
 
 
-def assert_close(result, expected):
-    """Compared on the device, where `expected` is, since there are thousands of results."""
-    dense = result.to_dense() if isinstance(result, rt.CsrMatrix) else result
-    assert dense.shape == expected.shape
-    assert float(abs(dense - expected).max()) <= 1e-9 * float(abs(expected).max())
+@pytest.fixture
+def assert_close(context):
+    """Compares on the device and waits once at the end, since there are thousands of results."""
+    excesses = []
+
+    def compare(result, expected):
+        dense = result.to_dense() if isinstance(result, rt.CsrMatrix) else result
+        assert dense.shape == expected.shape
+        excesses.append((abs(dense - expected).max() - 1e-9 * abs(expected).max())[None])
+
+    yield compare
+    assert np.flatnonzero(~(rt.concatenate(excesses).numpy() <= 0)).tolist() == []
 
 
 @every_density
-def test_products(context, density):
+def test_products(assert_close, density):
     for m, k, n in PRODUCTS:
         a, b = draw(m, k, density), draw(k, n, density, seed=1)
         expected, rights = rt.asarray(a @ b), list(forms(b))
@@ -53,7 +60,7 @@ def test_products(context, density):
 
 
 @every_density
-def test_csr_cellwise_reductions_transposition_and_concatenation(context, density):
+def test_csr_cellwise_reductions_transposition_and_concatenation(assert_close, density):
     for rows, columns in itertools.product(SIDES, SIDES):
         a, b = draw(rows, columns, density), draw(rows, columns, density, seed=1)
         x, y = rt.asarray(sparse.csr_array(a)), rt.to_csr(b)

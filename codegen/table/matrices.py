@@ -81,10 +81,10 @@ CHAIN = forwarding(
         Parameter("stream", "RowStream"),
         *matrix("x"),
         Parameter("v", "Operand", STORAGE),
-        *matrix("w"),
+        *pointers(STORAGE, "w"),
         _PARTS,
     ),
-    registers=128,
+    registers=ALL_REGISTERS,
 )
 INNER = reduction_kernels("inner", "inner", (x, y), x * y, SUM)
 

@@ -35,6 +35,8 @@ CONSTANTS = {
     # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.
     "SPAN_UNIT": 256,
     "SIEVE_CELLS": 1024,
+    # Entries of a CSR matrix that a thread reads at a time.
+    "QUAD": 4,
 }
 
 DIVISOR = Record(
@@ -169,7 +171,8 @@ TILING = Record(
         Field("height", "u32", "of a tile"),
         Field("width", "u32", "of a tile"),
         Field("parts", "u32", "partial sums of each cell"),
-        Field("stage_rows", "u32", "of the depth in one stage, a power of two"),
+        Field("piece_rows", "u32", "of the depth that are fetched at a time"),
+        Field("stage_pieces", "u32", "between two barriers"),
     ),
 )
 ROW_STREAM = Record(
@@ -178,7 +181,7 @@ ROW_STREAM = Record(
     (
         Field("rows", "i64", "of the matrix"),
         Field("columns", "u32", "of the matrix"),
-        Field("team", "u32", "threads on one row, a power of two"),
+        Field("team_bits", "u32", "the power of two of the threads on one row"),
         Field("stage_rows", "u32", "rows in one stage"),
         Field("pitch", "u32", "cells from one row of a stage to the next"),
         Field("flat", "u32", "whether a stage's rows are copied as one"),
@@ -204,14 +207,14 @@ ROW_SPANS = Record(
         Field("entries", "u32", "stored values"),
         Field("length", "u32", "of a span, a multiple of SPAN_UNIT"),
         Field("warps", "u32", "one for each span"),
+        Field("banded", "u32", "whether a block's spans are neighbours, whose columns are close"),
     ),
 )
 ROW_STRIPS = Record(
     "RowStrips",
     "A CSR matrix's segments in bands, and a dense factor's columns in strips.",
     (
-        Field("jobs", "u64", "pairs of a band and a strip"),
-        Field("entries", "u32", "stored values"),
+        Field("last_quad", "u32", "the position of the last aligned four stored values"),
         Field("segments", "u32", "rows, and pieces of long ones"),
         Field("bands", "u32", "of segments"),
         Field("band_segments", "u32", "segments in a band, which is the teams of a block"),

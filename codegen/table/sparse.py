@@ -77,7 +77,14 @@ VECTOR = forwarding(
     "csr",
     "csr_lines.cuh",
     "A CSR matrix times a vector",
-    (*_SPANS, *pointers("i", "indices"), *pointers(STORAGE, "x"), *numbers("held"), *OUTCOME),
+    (
+        *_SPANS,
+        *pointers("i", "indices"),
+        *pointers(STORAGE, "x"),
+        *numbers("held"),
+        *pointers("i", "windows"),
+        *OUTCOME,
+    ),
 )
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from ...generated.records import THREADS
 
 _Result = TypeVar("_Result")
+# Kernels may read, and ignore, what follows a block up to a multiple of this many bytes.
+READABLE_UNIT = 32
 
 
 class Image(NamedTuple):

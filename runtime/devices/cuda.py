@@ -10,7 +10,8 @@ from cuda.bindings import driver
 
 from ..dlpack import CUDA, LEGACY_STREAM
 from ..errors import BuildError, DeviceError
-from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane
+from ..shapes import round_up
+from .base import PLAIN_BLOCK, READABLE_UNIT, Block, Device, Event, Function, Image, Lane
 from .driver import PrimaryContext, call, failure, gpus
 from .streams import (
     CudaEvent,
@@ -102,6 +103,7 @@ class CudaDevice(Device):
         return int(self.context.call(driver.cuMemGetInfo))
 
     def allocate(self, size: int) -> int:
+        size = round_up(size, READABLE_UNIT)
         return int(self._on_stream(driver.cuMemAllocFromPoolAsync, size, self._pool, self.queue))
 
     def free(self, address: int) -> None:

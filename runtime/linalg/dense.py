@@ -9,13 +9,14 @@ from ..forms import dense_form
 from ..operations.outcomes import Delivery, Impl
 from ..plan import Planner
 from ..planning.blas import add_gemm, add_library_gram
+from ..planning.chains import add_chain
 from ..planning.matrices import Outcome, add_outcome, as_column, turned
-from ..planning.products import Product, add_chain, add_gram, add_inner, add_tiled
+from ..planning.products import Product, add_gram, add_inner, add_tiled, best_tiling
 from ..planning.regions import Region, Uniform
 from ..shapes import broadcast_shape
 
 # Up to here the time of a call is that of starting it, which is less for a kernel of our own.
-_SMALL_TERMS, _SMALL_DEPTH = 1 << 20, 64
+_BRIEF_NANOSECONDS = 15_000
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
 # Past these, cuBLAS is faster than half the work on the float64 tensor cores.
@@ -63,19 +64,20 @@ def _unstacked(product: Product, outcome: Outcome) -> tuple[Product, Outcome]:
 
 
 def _add_product(planner: Planner, product: Product, outcome: Outcome, impl: Impl) -> None:
+    if product.depth == 0:
+        add_outcome(planner, product.shape, Uniform(0.0), outcome)
+        return
     element = product.a.element
     # Scaling a 16-bit result afterwards would round it twice, and the first could overflow.
     rounds_late = element is not element.compute
     is_inner = 1 in product.shape[-2:] and (outcome.is_plain or not rounds_late)
     suits_kernel = (
         is_inner
-        or (product.terms <= _SMALL_TERMS and product.depth <= _SMALL_DEPTH)
+        or best_tiling(planner, product, prod(product.stack))[0] <= _BRIEF_NANOSECONDS
         or (product.depth > _DEEP and element.size < 8)
         or (rounds_late and isinstance(outcome.alpha, Region))
     )
-    if product.depth == 0:
-        add_outcome(planner, product.shape, Uniform(0.0), outcome)
-    elif _takes_library(planner, impl, suits_kernel):
+    if _takes_library(planner, impl, suits_kernel):
         add_gemm(planner, product, outcome)
     elif is_inner:
         add_inner(planner, product, outcome)
@@ -117,4 +119,4 @@ def chain(delivery: Delivery, x: Array, v: Array, w: Array | None) -> Array:
         add_chain(planner, x.shape, given["x"], vectors["v"], vectors.get("w"), row)
 
     arrays = {"x": x, "v": v} if w is None else {"x": x, "v": v, "w": w}
-    return delivery.run(("chain",), arrays, dense_form(x.context, x._form.element, v.shape), add)
+    return delivery.run((), arrays, dense_form(x.context, x._form.element, v.shape), add)

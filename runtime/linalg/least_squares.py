@@ -15,14 +15,14 @@ from ..operations.direct import launch, new_array
 from ..operations.outcomes import Impl, check_impl
 from ..operations.results import converted, copied, copy_into, filled
 from ..operations.shape import concatenate
-from ..shapes import ceil_div, round_up
+from ..shapes import ceil_div, power_above, round_up
 from .conditioning import Solution, require_regular, scales, solve_scaled
 from .factorisations import BY_COLUMNS, apply_q, factor_qr, substitute
 from .solvers import as_sides, checked_system, delivered, epsilon_of, triangle
 
 _MOST_COLUMNS = THREADS - 1
-# Past this width the library is faster.
-_WIDEST_BY_DEFAULT = 144
+# Past this width the library is faster, and with few rows past half of it.
+_WIDEST_BY_DEFAULT, _MANY_ROWS = 144, 10_000
 # Each chunk adds its rounding to a block's factor, and this keeps that from growing with the rows.
 _MOST_CHUNKS = 32
 _FAN_IN = 3
@@ -52,7 +52,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = 
             f"not a of shape {matrix.shape}"
         )
     if impl is None and foldable:
-        is_narrow = columns + sides.shape[1] <= _WIDEST_BY_DEFAULT
+        width = columns + sides.shape[1]
+        is_narrow = width <= _WIDEST_BY_DEFAULT // (1 if rows >= _MANY_ROWS else 2)
         impl = "kernel" if is_narrow or not matrix.context.handles.has("cusolver") else None
     method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
     x, condition = method(matrix, sides)
@@ -87,7 +88,7 @@ def _factor(a: Array, b: Array) -> Array:
         rest = (_factor(a, b[:, i : i + room])[:, n:] for i in range(room, b.shape[1], room))
         return concatenate([_factor(a, b[:, :room]), *rest], axis=1)
     context, width = a.context, n + b.shape[1]
-    groups = 1 << (ceil_div(width, FOLD_COLUMNS) - 1).bit_length()
+    groups = power_above(ceil_div(width, FOLD_COLUMNS))
     chunk = THREADS // groups * FOLD_ROWS
     least = round_up(_FAN_IN * n, chunk)
     while True:
@@ -106,15 +107,24 @@ def _factor(a: Array, b: Array) -> Array:
 
 
 def _by_library(a: Array, b: Array) -> Solution:
-    n = a.shape[1]
-    factors, reflected = (copied(one, FLOAT64, BY_COLUMNS) for one in (a, b))
+    n, factors = a.shape[1], copied(a, FLOAT64, BY_COLUMNS)
     columns = scales(factors, 0)
     factors /= columns
     tau = factor_qr("lstsq", factors)
-    if b.size:
-        apply_q("lstsq", factors, tau, reflected, transposed=True)
-    x, condition = _from_factor(triangle(factors[:n], lower=False), reflected[:n], None)
-    return Solution(x / columns.T, condition)
+    r = triangle(factors[:n], lower=False)
+
+    def solved(right: Array) -> Solution:
+        reflected = copied(right, FLOAT64, BY_COLUMNS)
+        if right.size:
+            apply_q("lstsq", factors, tau, reflected, transposed=True)
+        x, condition = _from_factor(r, reflected[:n], None)
+        return Solution(x / columns.T, condition)
+
+    x, condition = solved(b)
+    if a._form.element is FLOAT64:
+        # cuSOLVER's long sums lose a digit that LAPACK keeps. One refinement wins it back.
+        x += solved(b - a @ x).x
+    return Solution(x, condition)
 
 
 def _shortest(a: Array, b: Array) -> Solution:

@@ -13,10 +13,10 @@ from ..dtypes import ElementType, wider
 from ..operations.cellwise import apply
 from ..operations.host_data import is_scipy_sparse
 from ..operations.operands import as_array, as_values, shared_context
-from ..operations.outcomes import Delivery, Impl
+from ..operations.outcomes import Delivery, Impl, rerun
 from ..operations.results import check_out, converted
 from ..operations.shape import reshape
-from ..planning.products import chain_fits
+from ..planning.chains import chain_fits
 from ..sparse import products as sparse
 from ..sparse.exchange import uploaded_csr
 from ..sparse.spgemm import multiply_csr
@@ -114,11 +114,8 @@ def matmul(
 
     With `accumulate` the result is added to `out`. `impl` forces "kernel" or "library".
     """
-    plain = out is None and impl is None and not accumulate and type(alpha) is int and alpha == 1
-    if plain and type(a) is Array and type(b) is Array:
-        plan = a._form.plans.get(("matmul", a._form, b._form))
-        if plan is not None:
-            return plan(a, b)
+    if (result := rerun("matmul", ("a", "b"), (a, b), alpha, out, accumulate, impl)) is not None:
+        return result
     a, b = as_matrices("matmul", {"a": a, "b": b}, alpha, out)
     return _multiply(_delivery("matmul", a, alpha, out, accumulate, impl), a, b)
 
@@ -134,6 +131,10 @@ def dot(
 ) -> Any:
     """As NumPy's: sums over the last axis of a and the second to last of b, or its only one."""
     name = "dot"
+    if type(b) is Array and b.ndim <= 2:
+        result = rerun(name, ("a", "b"), (a, b), 1, out, accumulate, impl)
+        if result is not None:
+            return result
     if any(getattr(one, "shape", None) == () or isinstance(one, int | float) for one in (a, b)):
         if not accumulate:
             return apply("multiply", (a, b), out, name)
@@ -161,6 +162,8 @@ def gram(
     impl: Impl = None,
 ) -> Array:
     """alpha * (x.T @ x), dense and exactly symmetric, for half the arithmetic of a product."""
+    if (result := rerun("gram", ("x",), (x,), alpha, out, accumulate, impl)) is not None:
+        return result
     (matrix,) = as_matrices("gram", {"x": x}, alpha, out)
     if matrix.ndim != 2:
         raise ValueError(f"gram: x must be a matrix, not of shape {matrix.shape}")
@@ -183,6 +186,9 @@ def mmchain(
     """x.T @ (w * (x @ v)), where w has one weight for each row of x. The result has v's shape."""
     name = "mmchain"
     given = {"x": x, "v": v} if w is None else {"x": x, "v": v, "w": w}
+    found = rerun(name, tuple(given), tuple(given.values()), 1, out, accumulate, impl)
+    if found is not None:
+        return found
     matrix, vector, *rest = as_matrices(name, given, out)
     weights = rest[0] if rest else None
     _check_chain(matrix, vector, weights)

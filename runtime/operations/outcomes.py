@@ -9,20 +9,55 @@ from ..array import Array
 from ..context import Context
 from ..dtypes import ElementType
 from ..forms import Form, dense_form
-from ..plan import Planner
+from ..plan import Plan, Planner
 from ..planning.matrices import ONE, Outcome
 from ..planning.regions import Region
 from .cellwise import apply
 from .operands import as_type, as_value
-from .results import Value, check_out, compute, copy_into, filled, is_direct
+from .results import Value, check_out, compute, copy_into, filled, is_direct, overwrites
 
 Impl: TypeAlias = Literal["kernel", "library"] | None
 AddProduct: TypeAlias = Callable[[Planner, dict[str, Region], Outcome], None]
+_IMPLS = (None, "kernel", "library")
 
 
 def check_impl(operation: str, impl: object) -> None:
-    if impl not in (None, "kernel", "library"):
+    if impl not in _IMPLS:
         raise ValueError(f'{operation}: impl must be "kernel", "library" or None, not {impl!r}')
+
+
+def _plan_key(name: str, *settings: Hashable) -> tuple[Hashable, ...]:
+    """That of a plain product is its name alone, by which the operator finds it."""
+    return (name,) if settings == ((), ("a", "b"), True, False, None) else (name, settings)
+
+
+def rerun(
+    name: str,
+    labels: tuple[str, ...],
+    values: tuple[Any, ...],
+    alpha: Any,
+    out: Any,
+    accumulate: bool,
+    impl: Impl,
+) -> Array | None:
+    """The short path of a product of dense arrays, if their forms and options were met before."""
+    forms: tuple[Any, ...] = ()
+    for one in values:
+        if type(one) is not Array:
+            return None
+        forms += (one._form,)
+    is_unit = type(alpha) is int and alpha == 1
+    if not (is_unit or (type(alpha) is float and alpha)) or impl not in _IMPLS:
+        return None
+    if not is_unit:
+        values, forms = (*values, alpha), (*forms, float)
+    if out is not None:
+        if type(out) is not Array or overwrites(out, values, in_place=False):
+            return None
+        values, forms = (*values, out), (*forms, out._form)
+    key = _plan_key(name, (), labels, is_unit, bool(accumulate), impl)
+    plan: Plan | None = forms[0].plans.get(key + forms)
+    return None if plan is None else plan(*values)
 
 
 class Delivery(NamedTuple):
@@ -61,10 +96,7 @@ class Delivery(NamedTuple):
     def run(
         self, key: tuple[Hashable, ...], arrays: Mapping[str, Array], result: Form, add: AddProduct
     ) -> Array:
-        """`key` is all that the plan depends on, besides the options and the arrays' forms.
-
-        With no key and no options, the plan is found by the name and the forms alone.
-        """
+        """`key` is all that the plan depends on, besides the options and the arrays' forms."""
         name, alpha, out, accumulate, impl = self
         values: list[Value] = [*arrays.values(), *([] if alpha is None else [alpha])]
         if out is not None and accumulate:
@@ -77,9 +109,8 @@ class Delivery(NamedTuple):
             outcome = Outcome(target, ONE if alpha is None else sources[-1], accumulate)
             add(planner, dict(zip(arrays, sources, strict=False)), outcome)
 
-        if key or accumulate or impl or alpha is not None or out is not None:
-            key = (key, tuple(arrays), alpha is None, accumulate, impl)
-        return compute((name, *key), values, result, out, add_launches)
+        options = _plan_key(name, key, tuple(arrays), alpha is None, accumulate, impl)
+        return compute(options, values, result, out, add_launches)
 
     def finish(self, result: Form, product: Value) -> Array:
         """Delivers a product that is made already, perhaps in a wider type, or one number."""
@@ -88,7 +119,7 @@ class Delivery(NamedTuple):
         if self.alpha is not None:
             product = apply("axpy", (self.alpha, product, 0), None, self.name)
         if self.out is None:
-            return filled(result, product, self.name)
+            return product if product._form is result else filled(result, product, self.name)
         check_out(self.name, self.out, result.context, result.shape, result.element)
         if self.accumulate:
             return apply("add", (self.out, product), self.out, self.name)

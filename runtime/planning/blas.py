@@ -10,7 +10,7 @@ from ..handles import wrappers
 from ..launch import Address, Number
 from ..loader import BUILT_IN
 from ..plan import Planner
-from ..shapes import Shape, merged
+from ..shapes import Shape, merged, offset_of, power_below
 from .matrices import (
     ONE,
     Outcome,
@@ -26,6 +26,9 @@ from .regions import Region, Uniform
 
 # What NVIDIA recommends for its largest cards.
 _WORKSPACE_BYTES = 32 << 20
+_TALLEST_SYRK = 4
+# Some of its kernels give wrong results past this offset, even through the 64-bit entry points.
+_MOST_OFFSET = 2**31 - 1
 
 
 class Stored(NamedTuple):
@@ -63,13 +66,13 @@ def call_blas(
     planner: Planner, function: Callable[..., object], *arguments: Address | Number | float
 ) -> None:
     """As `Planner.call`, with a workspace, so that cuBLAS allocates none for a graph."""
-    size, set_workspace = (
-        min(_WORKSPACE_BYTES, spare_bytes(planner)),
-        wrappers("cublas").set_workspace,
-    )
+    size, handles = min(_WORKSPACE_BYTES, spare_bytes(planner)), planner.context.handles
+    set_workspace = wrappers("cublas").set_workspace
 
-    def call(handle: object, workspace: int, *words: object) -> None:
-        set_workspace(handle, workspace, size)
+    def call(handle: int, address: int, *words: object) -> None:
+        if handles.workspace != (address, size):
+            set_workspace(handle, address, size)
+            handles.workspace = (address, size)
         function(handle, *words)
 
     planner.call("cublas", call, planner.scratch_bytes(size), *arguments)
@@ -93,6 +96,45 @@ def add_scaled(
 
 
 def add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
+    """Halves the product until no matrix spans more than cuBLAS can address."""
+    (a, b), out = product[-2:], outcome.out
+    sizes = {"rows": product.rows, "depth": product.depth, "columns": product.columns}
+    spans = [
+        {
+            axis: (sizes[axis] - 1) * abs(step)
+            for axis, step in zip(axes, x.strides[-2:], strict=True)
+        }
+        for x, axes in (
+            (a, ("rows", "depth")),
+            (b, ("depth", "columns")),
+            (out, ("rows", "columns")),
+        )
+    ]
+    widest = max(spans, key=lambda span: sum(span.values()))
+    if sum(widest.values()) < _MOST_OFFSET:
+        _add_gemm(planner, product, outcome)
+        return
+    axis = max(widest, key=widest.__getitem__)
+    half = power_below(sizes[axis] - 1)
+    rows, depth, columns = (half * (one == axis) for one in sizes)
+    add_gemm(planner, product._replace(**{axis: half}), outcome)  # type: ignore[arg-type]
+    rest = Product(
+        product.stack,
+        product.rows - rows,
+        product.depth - depth,
+        product.columns - columns,
+        _from_cell(a, rows, depth),
+        _from_cell(b, depth, columns),
+    )
+    accumulate = outcome.accumulate or depth > 0
+    add_gemm(planner, rest, Outcome(_from_cell(out, rows, columns), outcome.alpha, accumulate))
+
+
+def _from_cell(x: Region, row: int, column: int) -> Region:
+    return x.moved(offset_of((row, column), x.strides[-2:]))
+
+
+def _add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
     blas, depth, count = wrappers("cublas", product.a.element), product.depth, prod(product.stack)
     a = stored(planner, (*product.stack, product.rows, depth), product.a)
     b = stored(planner, (*product.stack, depth, product.columns), product.b)
@@ -126,7 +168,8 @@ def add_library_gram(
     square = scratch_region(planner, element, shape)
     alpha = outcome.alpha
     early, late = (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
-    if element is element.compute:
+    # syrk does not cut the depth, so on a tall matrix it is slow and its sums drift.
+    if element is element.compute and rows <= _TALLEST_SYRK * columns:
         syrk, source = wrappers("cublas", element).syrk, stored(planner, (rows, columns), x)
         problem = (wrappers("cublas").FILL_MODE_UPPER, not source.by_rows, columns, rows)
 

@@ -1,29 +1,25 @@
-"""Launches of the project's own dense products: product.cuh, tiling.cuh and mmchain.cuh."""
+"""Launches of the project's own dense products: product.cuh and tiling.cuh."""
 
 from __future__ import annotations
 
-from math import prod
 from typing import NamedTuple
 
 from ...generated import records
 from ...generated.records import (
-    CHAIN_CELLS,
-    PACKET_BYTES,
     PATCH,
     STAGES,
     THREADS,
     TILE,
     WARP,
     Finish,
-    RowStream,
     Tiling,
 )
 from ..devices.base import Block
 from ..dtypes import ElementType
-from ..launch import Address, Fixed, Operand
-from ..loader import BUILT_IN, Signature
+from ..launch import Address, Fixed
+from ..loader import BUILT_IN
 from ..plan import Planner
-from ..shapes import Shape, ceil_div, round_up
+from ..shapes import Shape, ceil_div, power_above, power_below, round_up
 from .boxes import SECTOR_BYTES, Axes
 from .matrices import (
     Outcome,
@@ -38,16 +34,20 @@ from .matrices import (
 from .reductions import add_reduction
 from .regions import Piece, Region, cut, whole
 
-# Costs, in the time that a full tile takes for one step along the depth.
-_JOB_COST, _PART_COST, _LAUNCH_COST = 40, 60, 60
-_LEAST_STRETCH, _LEAST_STAGE_ROWS, _MOST_TILE_ROWS = 32, 8, 32
+# Nanoseconds for a full tile: one step along the depth, writing it, and its way through scratch.
+_STEP_COST, _WRITE_COST, _PART_COST = 80, 1500, 4000
+_JOB_COST, _LAUNCH_COST = 2500, 4000
+# The smallest tile that gives each warp a patch.
+_LEAST_HEIGHT, _LEAST_WIDTH = 2 * PATCH, 4 * PATCH
+# Rows that a patch takes at a time, and those of a piece of a tile.
+_STEP, _PIECE_ROWS = 8, 32
+_LEAST_STRETCH, _MOST_STRETCH = 32, 1 << 30
 # Float32 sums of more terms than this would drift.
-_LONGEST_SUM = 1 << 15
-_MOST_DIAGONAL_STAGE = 64 << 10
+LONGEST_SUM = 1 << 15
+_DIAGONAL_PIECE_BYTES = 64 << 10
+# Up to these rows and columns, a Gram matrix is quickest as one launch that computes both halves.
+_TINY_GRAM = (256, 64)
 _MOST_LAYERS = 1 << 16
-_CHAIN_STAGE = 32 << 10
-# Room for what a kernel declares itself.
-_DECLARED_BYTES = 1 << 10
 _PARTS_PER_THREAD = 8
 
 
@@ -64,10 +64,6 @@ class Product(NamedTuple):
     @property
     def shape(self) -> Shape:
         return (*self.stack, self.rows, self.columns)
-
-    @property
-    def terms(self) -> int:
-        return prod(self.shape) * self.depth
 
 
 def add_inner(planner: Planner, product: Product, outcome: Outcome) -> None:
@@ -86,25 +82,45 @@ def add_inner(planner: Planner, product: Product, outcome: Outcome) -> None:
 
 
 def add_tiled(planner: Planner, product: Product, outcome: Outcome) -> None:
-    height, width = _tile_side(product.rows), _tile_side(product.columns)
-    across = ceil_div(product.columns, width)
-    tiles = across * ceil_div(product.rows, height)
     stacks = [x._replace(strides=x.strides[:-2]) for x in (product.a, product.b, outcome.out)]
     for stack in cut(product.stack, _MOST_LAYERS, stacks):
-        tiling = tiling_of(product.rows, product.columns)._replace(
-            depth=product.depth, layers=stack.size, tiles=tiles, across=across
-        )
-        tiling = tiling._replace(height=height, width=width)
+        _, tiling = best_tiling(planner, product, stack.size)
         _add_tiles(planner, tiling, turned(product.a), product.b, outcome, stack)
 
 
+def best_tiling(planner: Planner, product: Product, layers: int) -> tuple[float, Tiling]:
+    """With its estimated time in nanoseconds. Smaller tiles spread a small product further."""
+
+    def tiled(most_rows: int, most_columns: int) -> tuple[float, Tiling]:
+        height, width = _side(product.rows, most_rows), _side(product.columns, most_columns)
+        across = ceil_div(product.columns, width)
+        tiling = tiling_of(product.rows, product.columns)._replace(
+            depth=product.depth,
+            layers=layers,
+            tiles=across * ceil_div(product.rows, height),
+            across=across,
+            height=height,
+            width=width,
+        )
+        return _stretched(planner, tiling, product.a.element)
+
+    full = tiled(TILE, TILE)
+    if full[1].tiles * layers >= planner.context.device.multiprocessors:
+        return full
+    return min(full, tiled(_LEAST_WIDTH, _LEAST_WIDTH), tiled(_LEAST_HEIGHT, _LEAST_WIDTH))
+
+
 def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outcome) -> None:
-    side = _tile_side(columns)
+    side = _side(columns, TILE)
     count = ceil_div(columns, side)
     tiling = tiling_of(columns, columns)._replace(depth=rows, height=side, width=side)
+    if rows <= _TINY_GRAM[0] and columns <= _TINY_GRAM[1]:
+        whole_tile = tiling._replace(cover=records.COVER_DIAGONAL, stretch=rows)
+        _add_tiles(planner, whole_tile, x, x, outcome, whole(()))
+        return
     if count > 1:
         below = tiling._replace(cover=records.COVER_BELOW, tiles=count * (count - 1) // 2)
-        _add_tiles(planner, below, x, x, outcome, whole(()))
+        _add_tiles(planner, _stretched(planner, below, x.element)[1], x, x, outcome, whole(()))
 
     # As Triangle in product.cuh.
     patches = ceil_div(side, PATCH)
@@ -112,8 +128,9 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
     signature = BUILT_IN.signature("multiply_diagonal", x.element)
     row_bytes = _panel_bytes(patches * PATCH, x.element)
     tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
-    most_rows = _MOST_DIAGONAL_STAGE // row_bytes
-    tiling, block = _scheduled(planner, signature, tiling, row_bytes, most_rows, teams)
+    _, tiling = _stretched(planner, tiling, x.element, teams)
+    piece_rows = max(power_below(_DIAGONAL_PIECE_BYTES // row_bytes), teams * _STEP)
+    tiling, block = _staged(planner, tiling, row_bytes, piece_rows)
     parts = _parts(planner, tiling, x.element)
     blocks = launch_limit(planner, tiling.jobs)
     planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
@@ -122,13 +139,13 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
 
 def tiling_of(rows: int, columns: int, parts: int = 1) -> Tiling:
     """One tile that is the whole result."""
-    return Tiling(rows, columns, 0, 0, 1, 1, records.COVER_ALL, 1, 1, rows, columns, parts, 1)
+    return Tiling(rows, columns, 0, 0, 1, 1, records.COVER_ALL, 1, 1, rows, columns, parts, 1, 1)
 
 
 def add_parts(
     planner: Planner, tiling: Tiling, parts: Address, outcome: Outcome, stack: Piece | None = None
 ) -> None:
-    ways = min(_power_above(ceil_div(tiling.parts, _PARTS_PER_THREAD)), WARP)
+    ways = min(power_above(ceil_div(tiling.parts, _PARTS_PER_THREAD)), WARP)
     planner.launch(
         BUILT_IN.signature("add_parts", outcome.out.element),
         launch_limit(planner, ceil_div(_part_cells(tiling) * ways, THREADS)),
@@ -144,7 +161,7 @@ def _add_tiles(
 ) -> None:
     signature = BUILT_IN.signature("multiply_tiles", left.element)
     row_bytes = 2 * _panel_bytes(TILE, left.element)
-    tiling, block = _scheduled(planner, signature, tiling, row_bytes, _MOST_TILE_ROWS)
+    tiling, block = _staged(planner, tiling, row_bytes, _PIECE_ROWS)
     parts = _parts(planner, tiling, left.element) if tiling.parts > 1 else None
     planner.launch(
         signature,
@@ -160,40 +177,46 @@ def _add_tiles(
         add_parts(planner, tiling, parts, outcome, stack)
 
 
-def _scheduled(
-    planner: Planner,
-    signature: Signature,
-    tiling: Tiling,
-    row_bytes: int,
-    most_rows: int,
-    teams: int = 1,
+def _staged(
+    planner: Planner, tiling: Tiling, row_bytes: int, piece_rows: int
 ) -> tuple[Tiling, Block]:
-    """Sizes the stages, and cuts the depth so that the blocks fill whole waves."""
-    device, depth, tiles = planner.context.device, tiling.depth, tiling.tiles * tiling.layers
-    fitting = min(device.shared_bytes // (STAGES * row_bytes), most_rows)
-    stage_rows = max(min(_power_below(fitting), _power_above(depth)), _LEAST_STAGE_ROWS)
-    block = Block(THREADS, STAGES * stage_rows * row_bytes)
-    resident = planner.context.function(signature).resident_blocks(block)
+    fitting = planner.context.device.shared_bytes // (STAGES * row_bytes)
+    rows = max(min(fitting, round_up(tiling.stretch, _STEP)) // _STEP, 1) * _STEP
+    piece_rows = min(piece_rows, power_below(rows))
+    pieces = min(fitting // piece_rows, ceil_div(rows, piece_rows))
+    block = Block(THREADS, STAGES * pieces * piece_rows * row_bytes)
+    return tiling._replace(piece_rows=piece_rows, stage_pieces=pieces), block
 
-    def cost(stretches: int) -> int:
+
+def _stretched(
+    planner: Planner, tiling: Tiling, element: ElementType, teams: int = 1
+) -> tuple[float, Tiling]:
+    """Cuts the depth so that blocks, one on each multiprocessor, fill whole waves."""
+    depth, tiles = tiling.depth, tiling.tiles * tiling.layers
+    resident = planner.context.device.multiprocessors
+    area = round_up(tiling.height, _LEAST_HEIGHT) * round_up(tiling.width, _LEAST_WIDTH) / TILE**2
+
+    def cost(stretches: int) -> float:
         waves, is_cut = ceil_div(tiles * stretches, resident), stretches > 1
-        each = ceil_div(depth, stretches) + _JOB_COST + is_cut * _PART_COST
-        return waves * each + is_cut * _LAUNCH_COST
+        each = ceil_div(depth, stretches) * _STEP_COST + _WRITE_COST + is_cut * _PART_COST
+        return waves * (_JOB_COST + area * each) + is_cut * _LAUNCH_COST
 
-    part_bytes = teams * _part_cells(tiling) * signature.precision.compute.size
-    most = max(min(spare_bytes(planner) // part_bytes, depth // _LEAST_STRETCH), 1)
-    least = min(ceil_div(depth, _LONGEST_SUM * teams), most)
+    part_bytes = teams * _part_cells(tiling) * element.compute.size
+    most = max(
+        min(spare_bytes(planner) // part_bytes, depth // _LEAST_STRETCH),
+        ceil_div(depth, _MOST_STRETCH),
+    )
+    least = min(ceil_div(depth, LONGEST_SUM * teams), most)
     stretches = min(range(least, min(least + resident, most) + 1), key=cost)
-    stretch = round_up(ceil_div(depth, stretches), _LEAST_STAGE_ROWS)
+    stretch = round_up(ceil_div(depth, stretches), _STEP)
     stretches = ceil_div(depth, stretch)
-    return tiling._replace(
-        stretch=stretch, jobs=tiles * stretches, parts=stretches * teams, stage_rows=stage_rows
-    ), block
+    cut_up = tiling._replace(stretch=stretch, jobs=tiles * stretches, parts=stretches * teams)
+    return cost(stretches), cut_up
 
 
-def _tile_side(size: int) -> int:
+def _side(size: int, most: int) -> int:
     """Even tiles of whole patches. A thread keeps four cells at a time."""
-    count = ceil_div(size, TILE)
+    count = ceil_div(size, most)
     return round_up(size, 4) if count == 1 else round_up(ceil_div(size, count), PATCH)
 
 
@@ -208,61 +231,3 @@ def _part_cells(tiling: Tiling) -> int:
 
 def _parts(planner: Planner, tiling: Tiling, element: ElementType) -> Address:
     return planner.scratch(element.compute, tiling.parts * _part_cells(tiling))
-
-
-def _power_below(number: int) -> int:
-    return 1 << number.bit_length() - 1
-
-
-def _power_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
-def chain_fits(shared_bytes: int, columns: int, element: ElementType) -> bool:
-    stage = columns * element.size + 3 * PACKET_BYTES
-    return columns <= THREADS * CHAIN_CELLS and STAGES * stage + _DECLARED_BYTES <= shared_bytes
-
-
-def add_chain(
-    planner: Planner, shape: Shape, x: Region, v: Region, w: Region | None, outcome: Outcome
-) -> None:
-    """`v` and `w` are vectors, and the outcome is a row."""
-    (rows, columns), element, device = shape, x.element, planner.context.device
-    lanes, team = PACKET_BYTES // element.size, _power_above(ceil_div(columns, CHAIN_CELLS))
-    teams = THREADS // team
-    # Rows of whole sectors are padded, or the teams of a warp would all read the same banks.
-    crowded = team < WARP and columns * element.size % SECTOR_BYTES == 0
-    flat = x.strides == (columns, 1) and not crowded
-    pitch = columns if flat else round_up(columns, lanes) + lanes * crowded
-    room = min(_CHAIN_STAGE, (device.shared_bytes - _DECLARED_BYTES) // STAGES - 2 * PACKET_BYTES)
-    height = max(min(room // ((pitch + 1) * element.size), round_up(rows, lanes)), 1)
-    height -= next((height % unit for unit in (max(teams, lanes), teams) if height >= unit), 0)
-    weights_place = round_up(height * pitch, lanes)
-    stage_cells = weights_place + round_up(height, lanes)
-    sums_bytes = teams * columns * element.compute.size
-    block = Block(THREADS, max(STAGES * stage_cells * element.size, sums_bytes))
-
-    signature = BUILT_IN.signature("chain_rows", element)
-    resident = planner.context.function(signature).resident_blocks(block)
-    blocks = min(ceil_div(rows, height), round_up(ceil_div(rows, teams * _LONGEST_SUM), resident))
-    arguments = matrix_arguments("x", x)
-    if flat and not x.misalignment and height * columns % lanes == 0:
-        arguments["x_strides"] = arguments["x_strides"]._replace(access=records.ACCESS_PACKETS)
-    if w is None:
-        arguments |= {"w": Operand(1.0), "w_strides": arguments["x_strides"]}
-    else:
-        # As rows of one stage each, which decides whether they are packets.
-        staged = w._replace(strides=(height * w.strides[0], w.strides[0]))
-        arguments |= matrix_arguments("w", staged)
-    tiling = tiling_of(1, columns, blocks)
-    parts = _parts(planner, tiling, element)
-    planner.launch(
-        signature,
-        blocks,
-        block,
-        stream=RowStream(rows, columns, team, height, pitch, flat, weights_place, stage_cells),
-        v=v.operand(whole((columns,))),
-        parts=parts,
-        **arguments,
-    )
-    add_parts(planner, tiling, parts, outcome)

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...generated import records
-from ...generated.records import PACKET_BYTES, THREADS, WARP, RowSpans, RowStrips
-from ..devices.base import Block
+from ...generated.records import PACKET_BYTES, QUAD, THREADS, WARP, RowSpans, RowStrips
+from ..devices.base import Block, Device
+from ..dtypes import ElementType
 from ..launch import Address, Fixed
 from ..loader import BUILT_IN, Signature
 from ..plan import Planner
-from ..shapes import ceil_div, round_up
+from ..shapes import ceil_div, power_below, round_up
 from .matrices import (
     Outcome,
     add_compact_copy,
@@ -26,9 +27,9 @@ from .regions import Region, Uniform
 _MOST_THREADS = 1024
 # The first-level cache shares its memory with this, and needs some for the loads in flight.
 _MOST_HELD_BYTES = 195 << 10
-# A block holds the vector only if it reads each cell this often, and a fair share of it fits.
-_LEAST_REUSE, _LEAST_HELD_SHARE = 1, 4
-_WIDE_TEAM = 8
+# A block holds the vector only if this share of it fits.
+_LEAST_HELD_SHARE = 4
+_LEAST_WIDE_TEAM = 8
 _LEAST_SHARE = 32
 
 
@@ -62,26 +63,29 @@ def add_row_reduction(
     _add_spans(planner, signature, Block(), combiner, work, given, outcome)
 
 
+def block_warps(device: Device, spans: RowSpans) -> int:
+    """Of a product with a vector, which has one block for each multiprocessor."""
+    return max(ceil_div(spans.warps, device.multiprocessors), THREADS // WARP)
+
+
+def held_cells(device: Device, columns: int, element: ElementType) -> int:
+    """How much of the vector a block can keep in shared memory."""
+    size = min(columns * element.size, device.shared_bytes, _MOST_HELD_BYTES)
+    return size // PACKET_BYTES * PACKET_BYTES // element.size
+
+
 def add_times_vector(
     planner: Planner, work: RowWork, given: Mapping[str, Region], outcome: Outcome
 ) -> None:
     x, device, spans = given["x"].picked([0]), planner.context.device, work.spans
     if not has_packets(x):
         x = add_compact_copy(planner, (work.columns,), x)
-    warps = max(ceil_div(spans.warps, device.multiprocessors), THREADS // WARP)
-    room = min(device.shared_bytes, _MOST_HELD_BYTES)
-    held_bytes = min(work.columns * x.element.size, room) // PACKET_BYTES * PACKET_BYTES
-    held = held_bytes // x.element.size
-    if (
-        warps * spans.length < _LEAST_REUSE * work.columns
-        or held * _LEAST_HELD_SHARE < work.columns
-    ):
-        held = held_bytes = 0
-    signature, block = (
-        BUILT_IN.signature("multiply_vector", x.element),
-        Block(warps * WARP, held_bytes),
-    )
-    vector = {"indices": given["indices"].address, "x": x.address, "held": held}
+    warps, held = block_warps(device, spans), held_cells(device, work.columns, x.element)
+    is_worth_it = warps * spans.length >= work.columns and held * _LEAST_HELD_SHARE >= work.columns
+    held *= spans.banded or is_worth_it
+    signature = BUILT_IN.signature("multiply_vector", x.element)
+    block = Block(warps * WARP, held * x.element.size)
+    vector = {"x": x.address, "held": held} | _addresses(given, "indices", "windows")
     _add_spans(planner, signature, block, "sum", work, given, outcome, **vector)
 
 
@@ -117,8 +121,9 @@ def add_times_matrix(
     packets = ceil_div(width, lanes)
     if packets * PACKET_BYTES >= 2**32:
         raise ValueError(f"{planner.operation}: a dense row of 4 GiB is past the limit")
-    signature = wide if packets >= _WIDE_TEAM * wide.packets else narrow
-    team = min(packets, _WIDE_TEAM) if signature is wide else packets
+    signature = wide if packets >= _LEAST_WIDE_TEAM * wide.packets else narrow
+    fitting = power_below(packets // signature.packets)
+    team = min(fitting, _widest_team(work)) if signature is wide else packets
     strips = ceil_div(packets, team * signature.packets)
     # One block at a time on each multiprocessor, so that its cache serves one strip.
     most = (_MOST_THREADS if signature is wide else THREADS) // team
@@ -130,11 +135,10 @@ def add_times_matrix(
     row_bytes = x.strides[0] * x.element.size
     planner.launch(
         signature,
-        launch_limit(planner, bands * strips),
+        bands * strips,
         Block(round_up(band_segments * team, WARP)),
         strips=RowStrips(
-            bands * strips,
-            work.entries,
+            (work.entries - 1) // QUAD * QUAD,
             work.segments,
             bands,
             band_segments,
@@ -150,6 +154,12 @@ def add_times_matrix(
     if slots:
         join = BUILT_IN.signature("join_rows_sum", x.element)
         _add_join(planner, join, work.seams, width, given, slots, outcome)
+
+
+def _widest_team(work: StripWork) -> int:
+    """Whole warps keep in step best, but halves give a block the rows to share what it reads."""
+    uses_of_a_row = work.entries * (_MOST_THREADS // WARP) / (work.segments * work.columns)
+    return WARP if uses_of_a_row >= 2 else WARP // 2
 
 
 def _add_join(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from ..array import Array
-from ..csr import CsrMatrix
+from ..csr import CsrMatrix, Stored
 from ..forms import dense_form
 from ..operations.cellwise import apply
 from ..operations.outcomes import Delivery
@@ -15,14 +16,16 @@ from ..planning.matrices import Outcome, as_column
 from ..planning.regions import Region
 from ..planning.sparse import add_sparse_gram, add_times_matrix, add_times_vector
 from ..planning.sparse_library import add_library_product
+from .bands import bands_of
 from .schedules import segments_of, spans_of
 from .spgemm import multiply_csr
+from .structure import transposed
 
 
 def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
     """x is a vector or a matrix whose rows are as many as a's columns."""
     element, shape = x._form.element, (a.shape[0], *x.shape[1:])
-    result, width = dense_form(x.context, element, shape), shape[1] if x.ndim > 1 else 1
+    result, width = dense_form(x.context, element, shape), prod(shape[1:])
     if not a.nnz or not width:
         return delivery.finish(result, 0.0)
     if delivery.impl == "library" and element is not element.compute:
@@ -32,13 +35,30 @@ def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
             result, multiply(wide, a.astype(element.compute), converted(x, element.compute))
         )
 
-    stored = a._by_rows()
+    if a._flipped and width == 1 and delivery.impl != "library":
+        bands = a._stored.pattern.derived(bands_of, element)
+        if bands is not None:
+            stored = transposed(a._stored, bands.entries)
+            parts = _multiply(Delivery(delivery.name), stored, x, bands.windows)
+            total = parts.reshape(-1, *shape).sum(0)
+            return delivery.finish(result, total)
+    return _multiply(delivery, a._by_rows(), x)
+
+
+def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | None = None) -> Array:
     pattern = stored.pattern
+    shape, width = (pattern.rows, *x.shape[1:]), prod(x.shape[1:])
     work: Any
     if delivery.impl == "library":
-        work, schedule = (*a.shape, a.nnz), {"starts": pattern.starts}
+        work, schedule = (
+            (pattern.rows, pattern.columns, pattern.entries),
+            {"starts": pattern.starts},
+        )
     else:
         work, schedule = pattern.derived(spans_of if width == 1 else segments_of)
+    if windows is not None:
+        work = work._replace(spans=work.spans._replace(banded=True))
+        schedule = schedule | {"windows": windows}
 
     def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
         if len(shape) == 1:
@@ -54,7 +74,7 @@ def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
             add_times_matrix(planner, work, width, given, outcome)
 
     arrays = {**schedule, "indices": pattern.indices, "values": stored.values, "x": x}
-    return delivery.run((work, shape), arrays, result, add)
+    return delivery.run((work, shape), arrays, dense_form(x.context, x._form.element, shape), add)
 
 
 def gram(delivery: Delivery, x: CsrMatrix) -> Array:

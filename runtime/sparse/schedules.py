@@ -25,11 +25,17 @@ _SEGMENTS_PER_MULTIPROCESSOR = 16
 _PIECE_OVER_ROOT = 1 / 6
 
 
+def even_spans(pattern: Pattern) -> RowSpans:
+    warps = pattern.context.device.multiprocessors * _WARPS_PER_MULTIPROCESSOR
+    length = round_up(ceil_div(pattern.entries, warps), SPAN_UNIT)
+    return RowSpans(pattern.entries, length, ceil_div(pattern.entries, length), False)
+
+
 def spans_of(pattern: Pattern) -> tuple[RowWork, dict[str, Array]]:
     """See csr_lines.cuh. There is no `rows` if none is empty. The pattern must have entries."""
     context, starts, entries = pattern.context, pattern.host_starts, pattern.entries
-    warps = context.device.multiprocessors * _WARPS_PER_MULTIPROCESSOR
-    length = round_up(ceil_div(entries, warps), SPAN_UNIT)
+    spans = even_spans(pattern)
+    length = spans.length
     firsts = np.arange(0, entries, length, dtype=np.int32)
     holds_values = starts[1:] != starts[:-1]
     first_rows = np.searchsorted(starts, firsts, "right") - 1
@@ -45,7 +51,6 @@ def spans_of(pattern: Pattern) -> tuple[RowWork, dict[str, Array]]:
     ends = filled(dense_form(context, INT32, (round_up(entries, SPAN_UNIT) // 32,)), 0)
     arguments = {"count": pattern.rows, "starts": pattern.starts, "ends": ends}
     launch_items("to_csr", "mark_row_ends", INT32, ["ends"], **arguments)
-    spans = RowSpans(entries, length, firsts.size)
     work = RowWork(pattern.rows, pattern.columns, spans, crossing.size)
     return work, {"ends": ends} | _uploaded(pattern, host)
 

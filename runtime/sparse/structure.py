@@ -10,7 +10,7 @@ import numpy as np
 from ...generated.records import SIEVE_CELLS, THREADS, WARP
 from ..array import Array, HostArray
 from ..context import Context
-from ..csr import CsrMatrix, Pattern, Stored, require_indexable
+from ..csr import MOST_INDEX, CsrMatrix, Pattern, Stored, require_indexable
 from ..dispatch import operation, protocol
 from ..dtypes import FLOAT64, INT32, INT64, ElementType
 from ..forms import dense_form
@@ -146,14 +146,18 @@ def _count_below(name: str, keys: Array, rising: Array) -> Array:
     return counts
 
 
-def _transposed_pattern(pattern: Pattern) -> tuple[Pattern, Array]:
-    """Also gives, for each of its entries, the old position."""
+def _transposed_pattern(pattern: Pattern, band: int) -> tuple[Pattern, Array]:
+    """The transposes of each `band` entries, one below the other, and each entry's old position."""
     name, context, count = "transpose", pattern.context, pattern.entries
+    keys, firsts = converted(pattern.indices, INT64), range(0, max(count, 1), band)
     if count > context.device.max_cells:
         raise ValueError(
             f"transpose: {count} stored values are past the limit of {context.device.max_cells}"
         )
-    entries = _by_column(pattern) if count else None
+    for number, first in enumerate(firsts[1:], 1):
+        keys[first : first + band] += number * pattern.columns
+    height = len(firsts) * pattern.columns
+    entries = _sorted(keys, height) if count else None
     rows, columns, order = (new_array(context, INT32, count) for _ in range(3))
     written = {"entry_rows": rows, "entry_columns": columns, "order": order}
     sizes = {"count": count, "rows": pattern.rows}
@@ -167,28 +171,26 @@ def _transposed_pattern(pattern: Pattern) -> tuple[Pattern, Array]:
         starts=pattern.starts,
         **written,
     )
-    every = counting(context, INT32, pattern.columns + 1)
+    every = counting(context, INT32, height + 1)
     starts = _count_below(name, every, columns)
     return Pattern(pattern.rows, starts.numpy(), starts, rows), order
 
 
-def _by_column(pattern: Pattern) -> Array:
-    indices, columns = converted(pattern.indices, INT64), pattern.columns
-    form = indices._form
+def _sorted(keys: Array, limit: int) -> Array:
+    form = keys._form
 
     def build(planner: Planner) -> Address:
-        return add_sort(planner, Region.of(planner.given_array(form), form), form.size, columns)
+        return add_sort(planner, Region.of(planner.given_array(form), form), form.size, limit)
 
-    return cached_plan(pattern.context, ("transpose", "sort", columns, form), build)(indices)
+    return cached_plan(form.context, ("transpose", "sort", limit, form), build)(keys)
 
 
 @protocol
-def transposed(stored: Stored) -> Stored:
-    if stored.transposed is not None:
-        return stored.transposed
-    pattern, order = stored.pattern.derived(_transposed_pattern)
-    if not stored.is_constant:
-        return Stored(pattern, take(stored.values, order))
-    with pattern.context.memory.unrecorded():
-        stored.transposed = Stored(pattern, take(stored.values, order))
-    return stored.transposed
+def transposed(stored: Stored, band: int = MOST_INDEX) -> Stored:
+    if band not in stored.transposes:
+        pattern, order = stored.pattern.derived(_transposed_pattern, band)
+        if not stored.is_constant:
+            return Stored(pattern, take(stored.values, order))
+        with pattern.context.memory.unrecorded():
+            stored.transposes[band] = Stored(pattern, take(stored.values, order))
+    return stored.transposes[band]

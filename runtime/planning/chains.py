@@ -1,0 +1,63 @@
+"""Launches of mmchain.cuh."""
+
+from __future__ import annotations
+
+from ...generated.records import CHAIN_CELLS, PACKET_BYTES, STAGES, THREADS, WARP, RowStream
+from ..devices.base import Block
+from ..dtypes import ElementType
+from ..launch import Fixed
+from ..loader import BUILT_IN
+from ..plan import Planner
+from ..shapes import Shape, ceil_div, power_above, round_up
+from .boxes import SECTOR_BYTES
+from .matrices import Outcome, add_compact_copy, matrix_arguments
+from .products import LONGEST_SUM, add_parts, tiling_of
+from .regions import Region, whole
+
+_STAGE_BYTES = 66 << 10
+# What the kernel declares itself, and the packets by which a stage's two parts may be shifted.
+_DECLARED_BYTES, _SLACK_BYTES = 1 << 10, 4 * PACKET_BYTES
+
+
+def chain_fits(shared_bytes: int, columns: int, element: ElementType) -> bool:
+    stage = columns * element.size + 2 * _SLACK_BYTES
+    return columns <= THREADS * CHAIN_CELLS and STAGES * stage + _DECLARED_BYTES <= shared_bytes
+
+
+def add_chain(
+    planner: Planner, shape: Shape, x: Region, v: Region, w: Region | None, outcome: Outcome
+) -> None:
+    """`v` and `w` are vectors, and the outcome is a row."""
+    (rows, columns), element, device = shape, x.element, planner.context.device
+    lanes, team = PACKET_BYTES // element.size, power_above(ceil_div(columns, CHAIN_CELLS))
+    teams = THREADS // team
+    # Rows of whole sectors are padded, or the teams of a warp would all read the same banks.
+    crowded = team < WARP and columns * element.size % SECTOR_BYTES == 0
+    flat = x.strides == (columns, int(columns > 1)) and not crowded
+    pitch = columns if flat else round_up(columns, lanes) + lanes * crowded
+    room = min(_STAGE_BYTES, (device.shared_bytes - _DECLARED_BYTES) // STAGES)
+    height = max(min((room - _SLACK_BYTES) // ((pitch + 1) * element.size), rows), 1)
+    if teams < height < rows:
+        height -= height % teams
+    weights_place = round_up(height * pitch, lanes) + lanes
+    stage_cells = weights_place + round_up(height, lanes) + lanes
+    sums_bytes = teams * columns * element.compute.size
+    block = Block(THREADS, max(STAGES * stage_cells * element.size, sums_bytes))
+
+    signature = BUILT_IN.signature("chain_rows", element)
+    resident = planner.context.function(signature).resident_blocks(block)
+    blocks = min(ceil_div(rows, height), round_up(ceil_div(rows, teams * LONGEST_SUM), resident))
+    if w is not None and w.strides != (1,):
+        w = add_compact_copy(planner, (rows,), w)
+    parts, bits = planner.scratch(element.compute, blocks * columns), team.bit_length() - 1
+    planner.launch(
+        signature,
+        blocks,
+        block,
+        stream=RowStream(rows, columns, bits, height, pitch, flat, weights_place, stage_cells),
+        v=v.operand(whole((columns,))),
+        w=Fixed(0) if w is None else w.address,
+        parts=parts,
+        **matrix_arguments("x", x),
+    )
+    add_parts(planner, tiling_of(1, columns, blocks), parts, outcome)
