@@ -108,7 +108,7 @@ def solve(size: int) -> Problem:
         a, b = _dense((size, size), (size,))
         return [a + np.eye(size, dtype=a.dtype) * 3 * size**0.5, b]
 
-    own = {"precast": lambda xp, a, b: xp.solve(a, b)}
+    own = _ours_and_vendors("solve")
     function: Function = lambda xp, a, b: xp.linalg.solve(a, b)  # noqa: E731
     return Problem(
         f"solve, {_size(size, size)}", inputs, function, own, listed=False, compiles=False

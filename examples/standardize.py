@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import click
 import numpy as np
+from data_files import bundled, read_arrays, reported_errors
+from scipy import sparse
 
 from precast import runtime as rt
 
@@ -37,16 +39,9 @@ def standardize_in_numpy(table: Table) -> Table:
 
 def read_table(path: Path | None) -> Table:
     if path is None:
-        try:
-            from sklearn.datasets import load_digits
-        except ImportError as error:
-            raise ValueError("name a .npy file, or `pip install scikit-learn`") from error
-        return np.asarray(load_digits().data)
-    try:
-        with path.open("rb") as file:
-            table: Table = np.lib.format.read_array(file)
-    except ValueError as error:
-        raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from error
+        return np.asarray(bundled("digits").data)
+    found = read_arrays(path)[0]
+    table: Table = found.toarray() if sparse.issparse(found) else found
     if table.ndim not in (1, 2) or table.size == 0:
         raise ValueError(f"{path} has shape {table.shape}, which is no table of rows and columns")
     return table
@@ -70,8 +65,8 @@ def require_finite(table: Table, held: Table) -> None:
 )
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Save the result as .npy.")
 def main(path: Path | None, precision: str, output: Path | None) -> None:
-    """Standardise the columns of the .npy file PATH, by default scikit-learn's digits."""
-    try:
+    """Standardise the columns in a .npy, .npz or .mtx file, by default scikit-learn's digits."""
+    with reported_errors():
         table = read_table(path)
         x = rt.asarray(table, precision)
         held = x.numpy()
@@ -89,8 +84,6 @@ def main(path: Path | None, precision: str, output: Path | None) -> None:
         if output:
             # A .npy file cannot name bfloat16.
             np.save(output, result.astype(np.float32) if x.dtype.kind == "V" else result)
-    except (OSError, ValueError, TypeError, OverflowError, MemoryError, rt.PrecastError) as problem:
-        raise click.ClickException(str(problem)) from problem
 
 
 if __name__ == "__main__":

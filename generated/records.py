@@ -26,6 +26,8 @@ COVER_DIAGONAL = 2
 CHAIN_CELLS = 16
 FOLD_ROWS = 8
 FOLD_COLUMNS = 9
+PROBES = 8
+MOST_ELIMINATED = 128
 SPAN_UNIT = 256
 SIEVE_CELLS = 1024
 QUAD = 4
@@ -268,12 +270,11 @@ class Tiling(NamedTuple):
     height: int
     width: int
     parts: int
-    piece_rows: int
-    stage_pieces: int
+    stage_rows: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=qqqqQIIIIIIIIIxxxx",
+            "=qqqqQIIIIIIII",
             self.rows,
             self.columns,
             self.depth,
@@ -286,8 +287,7 @@ class Tiling(NamedTuple):
             self.height,
             self.width,
             self.parts,
-            self.piece_rows,
-            self.stage_pieces,
+            self.stage_rows,
         )
 
 
@@ -334,6 +334,28 @@ class Folding(NamedTuple):
             self.pivots,
             self.width,
             self.groups,
+        )
+
+
+class Scaling(NamedTuple):
+    """A square system, and how it is read and scaled."""
+
+    sides: int
+    size: int
+    triangular: int
+    unit_diagonal: int
+    rows: int
+    columns: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=qIIIIIxxxx",
+            self.sides,
+            self.size,
+            self.triangular,
+            self.unit_diagonal,
+            self.rows,
+            self.columns,
         )
 
 

@@ -28,6 +28,8 @@ constexpr u32 COVER_DIAGONAL = 2;
 constexpr u32 CHAIN_CELLS = 16;
 constexpr u32 FOLD_ROWS = 8;
 constexpr u32 FOLD_COLUMNS = 9;
+constexpr u32 PROBES = 8;
+constexpr u32 MOST_ELIMINATED = 128;
 constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
 constexpr u32 QUAD = 4;
@@ -190,10 +192,9 @@ struct Tiling {
   u32 height;  // of a tile
   u32 width;  // of a tile
   u32 parts;  // partial sums of each cell
-  u32 piece_rows;  // of the depth that are fetched at a time
-  u32 stage_pieces;  // between two barriers
+  u32 stage_rows;  // of the depth in one stage
 };
-static_assert(sizeof(Tiling) == 80);
+static_assert(sizeof(Tiling) == 72);
 
 // How the rows of a matrix pass through shared memory, whole.
 struct RowStream {
@@ -217,6 +218,17 @@ struct Folding {
   u32 groups;  // threads that share a row, a power of two
 };
 static_assert(sizeof(Folding) == 32);
+
+// A square system, and how it is read and scaled.
+struct Scaling {
+  i64 sides;  // right-hand sides
+  u32 size;  // rows
+  u32 triangular;  // whether all below the diagonal counts as 0
+  u32 unit_diagonal;  // whether the diagonal counts as 1
+  u32 rows;  // whether rows are scaled
+  u32 columns;  // whether columns are scaled
+};
+static_assert(sizeof(Scaling) == 32);
 
 // The stored values of a CSR matrix, cut into one span for each warp.
 struct RowSpans {

@@ -27,10 +27,6 @@ DEVICE u32 row_of(const int* starts, u32 rows, u32 position) {
   return lower_bound(starts, 1, rows, position + 1) - 1;
 }
 
-template <class T> DEVICE T& cell_of(const Operand<T>& x, const Strides& strides, i64 i, i64 j) {
-  return *reinterpret_cast<T*>(x.source + i * strides.row + j * strides.column);
-}
-
 DEVICE void mark_row_ends(u32 count, const int* starts, int* ends) {
   for_each_item(count, [&](u32 row) {
     const int last = starts[row + 1] - 1;

@@ -57,6 +57,11 @@ template <class T> DEVICE T scalar(const Operand<T>& x) {
   return x.map.access == ACCESS_NUMBER ? x.number() : read_cell<T>(x.source);
 }
 
+// For an operand that is one matrix.
+template <class T> DEVICE T& cell_of(const Operand<T>& x, const Strides& strides, i64 i, i64 j) {
+  return *reinterpret_cast<T*>(x.source + i * strides.row + j * strides.column);
+}
+
 template <class T, class Value> DEVICE void put(const Operand<T>& out, u32 index, Value value) {
   write_cell(out.locate(index), T(value));
 }

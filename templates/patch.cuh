@@ -17,17 +17,16 @@ template <class T> DEVICE constexpr u32 panel_pitch(u32 width) {
 }
 
 // A thread's N neighbours from each of LAYERS rows of a panel, which lie 4 rows apart.
-template <class Sum, int N, int LAYERS> struct Factor {
-  Sum cells[LAYERS][N];
+template <class T, int N, int LAYERS> struct Factor {
+  Run<T, N> layers[LAYERS];
 
-  template <class T> DEVICE void load(const T* place, u32 pitch) {
+  DEVICE void load(const T* place, u32 pitch) {
 #pragma unroll
-    for (int layer = 0; layer < LAYERS; ++layer) {
-      const Run<T, N> stored = *reinterpret_cast<const Run<T, N>*>(place + 4 * layer * pitch);
-#pragma unroll
-      for (int i = 0; i < N; ++i) cells[layer][i] = Compute<T>(stored.cells[i]);
-    }
+    for (int i = 0; i < LAYERS; ++i)
+      layers[i] = *reinterpret_cast<const Run<T, N>*>(place + 4 * i * pitch);
   }
+
+  DEVICE Compute<T> operator()(int layer, int i) const { return layers[layer].cells[i]; }
 };
 
 template <class T> struct Patch {
@@ -39,8 +38,8 @@ template <class T> struct Patch {
 #ifdef FLOAT64_TENSOR_CORES
   using Sum = double;
   // Rows of the panels that one `add` takes.
-  static constexpr u32 STEP = 8, SHAPE = 8;
-  using Left = Factor<Sum, 2, STEP / 4>;
+  static constexpr u32 STEP = 4, SHAPE = 4;
+  using Left = Factor<T, 2, STEP / 4>;
   using Right = Left;
   static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
   static DEVICE u32 right_place(u32 pitch) { return left_place(pitch); }
@@ -59,7 +58,7 @@ template <class T> struct Patch {
               " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
               : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
                 "+d"(sums[1][2 + odd])
-              : "d"(x.cells[l][0]), "d"(x.cells[l][1]), "d"(y.cells[l][odd]));
+              : "d"(Sum(x(l, 0))), "d"(Sum(x(l, 1))), "d"(Sum(y(l, odd))));
       } else if constexpr (SHAPE == 8) {
 #pragma unroll
         for (int l = 0; l < STEP / 4; l += 2)
@@ -68,18 +67,17 @@ template <class T> struct Patch {
               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
               : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
                 "+d"(sums[1][2 + odd])
-              : "d"(x.cells[l][0]), "d"(x.cells[l][1]), "d"(x.cells[l + 1][0]),
-                "d"(x.cells[l + 1][1]), "d"(y.cells[l][odd]), "d"(y.cells[l + 1][odd]));
+              : "d"(Sum(x(l, 0))), "d"(Sum(x(l, 1))), "d"(Sum(x(l + 1, 0))), "d"(Sum(x(l + 1, 1))),
+                "d"(Sum(y(l, odd))), "d"(Sum(y(l + 1, odd))));
       } else {
         asm volatile(
             "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64"
             " {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, "
             "%2, %3};"
             : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
-            : "d"(x.cells[0][0]), "d"(x.cells[0][1]), "d"(x.cells[1][0]), "d"(x.cells[1][1]),
-              "d"(x.cells[2][0]), "d"(x.cells[2][1]), "d"(x.cells[3][0]), "d"(x.cells[3][1]),
-              "d"(y.cells[0][odd]), "d"(y.cells[1][odd]), "d"(y.cells[2][odd]),
-              "d"(y.cells[3][odd]));
+            : "d"(Sum(x(0, 0))), "d"(Sum(x(0, 1))), "d"(Sum(x(1, 0))), "d"(Sum(x(1, 1))),
+              "d"(Sum(x(2, 0))), "d"(Sum(x(2, 1))), "d"(Sum(x(3, 0))), "d"(Sum(x(3, 1))),
+              "d"(Sum(y(0, odd))), "d"(Sum(y(1, odd))), "d"(Sum(y(2, odd))), "d"(Sum(y(3, odd))));
       }
 #else
 #pragma unroll
@@ -88,15 +86,15 @@ template <class T> struct Patch {
         asm volatile(
             "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
             : "+d"(sums[i][odd]), "+d"(sums[i][2 + odd])
-            : "d"(x.cells[layer][i]), "d"(y.cells[layer][odd]));
+            : "d"(Sum(x(layer, i))), "d"(Sum(y(layer, odd))));
       }
 #endif
     }
   }
 #else
   using Sum = Compute<T>;
-  using Left = Factor<Sum, ROWS, 1>;
-  using Right = Factor<Sum, COLUMNS, 1>;
+  using Left = Factor<T, ROWS, 1>;
+  using Right = Factor<T, COLUMNS, 1>;
   static constexpr u32 STEP = 1;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
@@ -105,7 +103,7 @@ template <class T> struct Patch {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x.cells[0][i] * y.cells[0][j];
+      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x(0, i) * y(0, j);
     }
   }
 #endif

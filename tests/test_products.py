@@ -292,7 +292,7 @@ def test_the_simulator_names_the_missing_library(sim):
     for call in (
         lambda: rt.matmul(x, x, impl="library"),
         lambda: matrix @ matrix,
-        lambda: rt.solve(x, x),
+        lambda: rt.solve(rt.eye(200), rt.ones(200)),
         lambda: rt.cholesky(x),
         lambda: rt.lstsq(x[:2], x[:2]),
     ):

@@ -129,7 +129,7 @@ def test_nan_in_one_right_side_stays_there(context, impl):
 @in_double_and_single
 def test_solve_triangular(context, device, impl, dtype):
     choices = itertools.product(
-        (1, 37 if device == "sim" else 256), (0, "T"), (False, True), (False, True)
+        (1, 37, 300 if device == "sim" else 1100), (0, "T"), (False, True), (False, True)
     )
     for (n, trans, lower, unit), layout in zip(choices, itertools.cycle(LAYOUTS), strict=False):
         a = (normal(n, n) / n + np.diag(2 + np.arange(n) % 3)).astype(dtype)
@@ -162,13 +162,38 @@ def test_solve_and_cholesky(context, dtype, n):
     assert_near(rt.solve_triangular(factor, b, lower=True), np.linalg.solve(expected, b), dtype, 30)
 
 
+@in_double_and_single
+def test_small_systems(context, impl, dtype):
+    for n, layout in zip((1, 2, 32, 33, 70), LAYOUTS, strict=True):
+        a, b = with_condition(n, n, 100).astype(dtype), normal(n, *[2] * (n % 2)).astype(dtype)
+        expected = np.linalg.solve(a.astype(float), b.astype(float))
+        assert_near(checked_call(rt.solve, (a, b), layout, impl=impl), expected, dtype, 100)
+    for a, b, x in [
+        ([[0, 2], [4, 0]], [6, 8], [2, 3]),
+        ([[2**-60, 0], [2**40, 2**60]], [2**-60, 2**41], [1, 2**-20]),
+    ]:
+        assert rt.solve(dtype.type(a), dtype.type(b), impl=impl).numpy().tolist() == x
+
+
+@in_double_and_single
+def test_singular_systems(context, device, impl, dtype):
+    n = 60 if impl == "kernel" else 300
+    low_rank = normal(n, n - 1) @ normal(n - 1, n)
+    for a in (
+        [[2, 6], [1, 3]],
+        np.arange(9).reshape(3, 3) / 10,
+        np.zeros((2, 2)),
+        [[np.nan]],
+        low_rank,
+    ):
+        with pytest.raises(LinAlgError, match="solve: a is singular"):
+            rt.solve(np.asarray(a, dtype), np.ones(len(a), dtype), impl=impl)
+
+
 @pytest.mark.on_gpu
 @in_double_and_single
-def test_singular_systems(context, dtype):
-    low_rank = normal(300, 299) @ normal(299, 300)
-    for a in ([[2, 6], [1, 3]], np.arange(9).reshape(3, 3) / 10, np.zeros((2, 2)), low_rank):
-        with pytest.raises(LinAlgError, match="solve: a is singular"):
-            rt.solve(np.asarray(a, dtype), np.ones(len(a), dtype))
+def test_what_is_not_positive_definite(context, dtype):
+    low_rank = normal(299, 300)
     for a in (
         [[1, 2], [2, 1]],
         [[-1]],
@@ -178,7 +203,6 @@ def test_singular_systems(context, dtype):
     ):
         with pytest.raises(LinAlgError, match="cholesky: a is not positive definite"):
             rt.cholesky(np.asarray(a, dtype))
-    assert rt.solve(dtype.type([[0, 2], [4, 0]]), dtype.type([6, 8])).numpy().tolist() == [2, 3]
     units = dtype.type([2.0**-40, 2.0**40])
     a = dtype.type([[4, 2], [2, 2]]) * units * units[:, None]
     np.testing.assert_allclose(rt.solve(a, units).numpy() * units, [0, 0.5], atol=1e-6)

@@ -1,7 +1,7 @@
 """The table: Precast's precisions, argument records, kernels, operations and libraries."""
 
 from ..model import Package
-from . import cellwise, creation, indexed, lines, matrices, movement, sparse
+from . import cellwise, creation, indexed, lines, movement, solvers, sparse
 from .libraries import LIBRARIES
 from .precisions import PRECISIONS
 from .records import CONSTANTS, RECORDS
@@ -18,7 +18,7 @@ PRECAST = Package(
         *indexed.OPERATIONS,
         *creation.OPERATIONS,
         *sparse.OPERATIONS,
-        *matrices.SOLVERS,
+        *solvers.OPERATIONS,
     ),
     libraries=LIBRARIES,
 )

@@ -1,12 +1,11 @@
-"""Dense linear algebra, and what the tables of matrix kernels share."""
+"""Dense products, and what the tables of matrix kernels share."""
 
 from collections.abc import Iterable
 
-from ..expressions import Input, call
-from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Precision, Variant
-from .cellwise import cellwise_kernel
+from ..expressions import Input
+from ..model import COMPUTE, STORAGE, Kernel, Parameter, Precision, Variant
 from .lines import SUM, reduction_kernels
-from .precisions import DOUBLE_AND_SINGLE, FLOATS
+from .precisions import FLOATS
 
 ALL_REGISTERS = 255
 
@@ -87,36 +86,3 @@ CHAIN = forwarding(
     registers=ALL_REGISTERS,
 )
 INNER = reduction_kernels("inner", "inner", (x, y), x * y, SUM)
-
-FOLD = forwarding(
-    "fold_rows",
-    "solvers",
-    "householder.cuh",
-    "Each block's triangular factor of its rows of a, with b reflected alike",
-    (Parameter("folding", "Folding"), *matrix("a"), *matrix("b"), *pointers("d", "factors")),
-    DOUBLE_AND_SINGLE,
-    ALL_REGISTERS,
-)
-SUBSTITUTE = forwarding(
-    "substitute",
-    "solvers",
-    "substitution.cuh",
-    "Overwrites b with the solution of an upper triangular system",
-    (*numbers("size"), *numbers("sides", kind="i64"), *matrix("a"), *matrix("b")),
-    DOUBLE_AND_SINGLE,
-)
-BINADE = cellwise_kernel(
-    "binade",
-    "solvers",
-    "The largest power of two that is at most x, or 1 if there is none",
-    (x,),
-    {"out": call("binade", x)},
-    DOUBLE_AND_SINGLE,
-)
-
-SOLVERS = (
-    Operation("solve", "The solution of a square system", (BINADE,)),
-    Operation("solve_triangular", "The solution of a triangular system", (SUBSTITUTE, BINADE)),
-    Operation("lstsq", "The least-squares solution", (FOLD, SUBSTITUTE, BINADE)),
-    Operation("cholesky", "The triangular factor of a positive definite matrix", (BINADE,)),
-)

@@ -32,6 +32,9 @@ CONSTANTS = {
     "CHAIN_CELLS": 16,
     "FOLD_ROWS": 8,
     "FOLD_COLUMNS": 9,
+    # With this many, one estimate of a condition number in ten million is ten times too low.
+    "PROBES": 8,
+    "MOST_ELIMINATED": 128,
     # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.
     "SPAN_UNIT": 256,
     "SIEVE_CELLS": 1024,
@@ -171,8 +174,7 @@ TILING = Record(
         Field("height", "u32", "of a tile"),
         Field("width", "u32", "of a tile"),
         Field("parts", "u32", "partial sums of each cell"),
-        Field("piece_rows", "u32", "of the depth that are fetched at a time"),
-        Field("stage_pieces", "u32", "between two barriers"),
+        Field("stage_rows", "u32", "of the depth in one stage"),
     ),
 )
 ROW_STREAM = Record(
@@ -198,6 +200,18 @@ FOLDING = Record(
         Field("pivots", "u32", "columns of the matrix"),
         Field("width", "u32", "those and the right-hand sides"),
         Field("groups", "u32", "threads that share a row, a power of two"),
+    ),
+)
+SCALING = Record(
+    "Scaling",
+    "A square system, and how it is read and scaled.",
+    (
+        Field("sides", "i64", "right-hand sides"),
+        Field("size", "u32", "rows"),
+        Field("triangular", "u32", "whether all below the diagonal counts as 0"),
+        Field("unit_diagonal", "u32", "whether the diagonal counts as 1"),
+        Field("rows", "u32", "whether rows are scaled"),
+        Field("columns", "u32", "whether columns are scaled"),
     ),
 )
 ROW_SPANS = Record(
@@ -240,6 +254,7 @@ RECORDS = (
     TILING,
     ROW_STREAM,
     FOLDING,
+    SCALING,
     ROW_SPANS,
     ROW_STRIPS,
 )

@@ -10,13 +10,13 @@ from ..operations.outcomes import Delivery, Impl
 from ..plan import Planner
 from ..planning.blas import add_gemm, add_library_gram
 from ..planning.chains import add_chain
-from ..planning.matrices import Outcome, add_outcome, as_column, turned
+from ..planning.matrices import Outcome, add_outcome, as_column, has_packets, turned
 from ..planning.products import Product, add_gram, add_inner, add_tiled, best_tiling
 from ..planning.regions import Region, Uniform
 from ..shapes import broadcast_shape
 
 # Up to here the time of a call is that of starting it, which is less for a kernel of our own.
-_BRIEF_NANOSECONDS = 15_000
+_BRIEF_NANOSECONDS, _SMALL_CELLS = 15_000, 1 << 22
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
 # Past these, cuBLAS is faster than half the work on the float64 tensor cores.
@@ -36,7 +36,7 @@ def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
         left = given["a"].broadcast(rank)
         right = (given["b"] if columns else as_column(given["b"])).broadcast(rank)
         product = Product(stack, prod(rows), a.shape[-1], prod(columns), left, right)
-        _add_product(planner, *_unstacked(product, outcome), delivery.impl)
+        add_product(planner, *_unstacked(product, outcome), delivery.impl)
 
     result = dense_form(a.context, a._form.element, stack + rows + columns)
     return delivery.run((), {"a": a, "b": b}, result, add)
@@ -63,7 +63,7 @@ def _unstacked(product: Product, outcome: Outcome) -> tuple[Product, Outcome]:
     return product, outcome
 
 
-def _add_product(planner: Planner, product: Product, outcome: Outcome, impl: Impl) -> None:
+def add_product(planner: Planner, product: Product, outcome: Outcome, impl: Impl) -> None:
     if product.depth == 0:
         add_outcome(planner, product.shape, Uniform(0.0), outcome)
         return
@@ -72,7 +72,7 @@ def _add_product(planner: Planner, product: Product, outcome: Outcome, impl: Imp
     rounds_late = element is not element.compute
     is_inner = 1 in product.shape[-2:] and (outcome.is_plain or not rounds_late)
     suits_kernel = (
-        is_inner
+        (is_inner and _suits_inner(product))
         or best_tiling(planner, product, prod(product.stack))[0] <= _BRIEF_NANOSECONDS
         or (product.depth > _DEEP and element.size < 8)
         or (rounds_late and isinstance(outcome.alpha, Region))
@@ -83,6 +83,14 @@ def _add_product(planner: Planner, product: Product, outcome: Outcome, impl: Imp
         add_inner(planner, product, outcome)
     else:
         add_tiled(planner, product, outcome)
+
+
+def _suits_inner(product: Product) -> bool:
+    """cuBLAS is quicker on a large matrix, unless the sums run along aligned rows."""
+    matrix = product.a if product.columns == 1 else turned(product.b)
+    lines = product.rows * product.columns
+    is_small = lines * product.depth <= _SMALL_CELLS
+    return is_small or lines == 1 or bool(product.stack) or has_packets(matrix)
 
 
 def _takes_library(planner: Planner, impl: Impl, suits_kernel: bool) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from ...generated.records import FOLD_COLUMNS, FOLD_ROWS, THREADS, Folding
@@ -11,14 +9,15 @@ from ..array import Array, ArrayLike
 from ..dispatch import operation
 from ..dtypes import FLOAT64
 from ..forms import dense_form
+from ..operations.cellwise import apply
 from ..operations.direct import launch, new_array
 from ..operations.outcomes import Impl, check_impl
 from ..operations.results import converted, copied, copy_into, filled
 from ..operations.shape import concatenate
 from ..shapes import ceil_div, power_above, round_up
-from .conditioning import Solution, require_regular, scales, solve_scaled
-from .factorisations import BY_COLUMNS, apply_q, factor_qr, substitute
-from .solvers import as_sides, checked_system, delivered, epsilon_of, triangle
+from .factorisations import BY_COLUMNS, apply_q, factor_qr
+from .solvers import checked_system, delivered, epsilon_of
+from .systems import Method, Solution, require_regular, solve_system
 
 _MOST_COLUMNS = THREADS - 1
 # Past this width the library is faster, and with few rows past half of it.
@@ -41,10 +40,14 @@ def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = 
     name = "lstsq"
     check_impl(name, impl)
     matrix, right = checked_system(name, {"a": a, "b": b}, out, square=False)
-    (rows, columns), sides, element = matrix.shape, as_sides(right), matrix._form.element
+    (rows, columns), sides, element = (
+        matrix.shape,
+        right[:, None] if right.ndim == 1 else right,
+        matrix._form.element,
+    )
     if not matrix.size:
-        zeros = filled(dense_form(matrix.context, element, (columns, sides.shape[1])), 0)
-        return delivered(zeros, right, out)
+        zeros = filled(dense_form(matrix.context, element, (columns, *right.shape[1:])), 0)
+        return delivered(zeros, out)
     foldable = columns <= min(rows, _MOST_COLUMNS)
     if impl == "kernel" and not foldable:
         raise ValueError(
@@ -58,26 +61,30 @@ def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = 
     method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
     x, condition = method(matrix, sides)
     require_regular(name, condition, max(epsilon_of(matrix), _LEAST_EPSILON), "rank deficient")
-    return delivered(converted(x, element), right, out)
+    return delivered(converted(x[:, 0] if right.ndim == 1 else x, element), out)
 
 
-def _from_factor(r: Array, reflected: Array, impl: Impl) -> Solution:
+def _scales(a: Array) -> Array:
+    """A row of powers of two, near the largest magnitude in each column."""
+    return apply("binade", (abs(a).max(0, keepdims=True),), None)
+
+
+def _from_factor(r: Array, reflected: Array) -> Solution:
     """Rows of R are not scaled, since a small one is the very sign of a lost rank."""
-    upper = partial(substitute, "lstsq", lower=False, impl=impl)
-    return solve_scaled(r, reflected, upper, scale_rows=False)
+    return solve_system("lstsq", r, reflected, Method(triangular=True, rows=False))
 
 
 def _by_kernel(a: Array, b: Array) -> Solution:
     n, factor = a.shape[1], _factor(a, b)
-    solution = _from_factor(factor[:, :n], factor[:, n:], "kernel")
+    solution = _from_factor(factor[:, :n], factor[:, n:])
     if a._form.element is not FLOAT64:
         return solution
     sizes = np.abs(factor.numpy()).max(axis=0)
     if ((sizes > _ORDINARY[0]) & (sizes < _ORDINARY[1])).all():
         return solution
-    columns, sides = scales(a, 0), scales(b, 0)
+    columns, sides = _scales(a), _scales(b)
     factor = _factor(a / columns, b / sides)
-    x, condition = _from_factor(factor[:, :n], factor[:, n:], "kernel")
+    x, condition = _from_factor(factor[:, :n], factor[:, n:])
     return Solution(x * sides / columns.T, condition)
 
 
@@ -108,16 +115,15 @@ def _factor(a: Array, b: Array) -> Array:
 
 def _by_library(a: Array, b: Array) -> Solution:
     n, factors = a.shape[1], copied(a, FLOAT64, BY_COLUMNS)
-    columns = scales(factors, 0)
+    columns = _scales(factors)
     factors /= columns
     tau = factor_qr("lstsq", factors)
-    r = triangle(factors[:n], lower=False)
 
     def solved(right: Array) -> Solution:
         reflected = copied(right, FLOAT64, BY_COLUMNS)
         if right.size:
             apply_q("lstsq", factors, tau, reflected, transposed=True)
-        x, condition = _from_factor(r, reflected[:n], None)
+        x, condition = _from_factor(factors[:n], reflected[:n])
         return Solution(x / columns.T, condition)
 
     x, condition = solved(b)
@@ -130,12 +136,11 @@ def _by_library(a: Array, b: Array) -> Solution:
 def _shortest(a: Array, b: Array) -> Solution:
     """With a.T = QR, x is Q times the solution of R.T @ y = b."""
     m, factors = len(a), copied(a.T, FLOAT64, BY_COLUMNS)
-    rows = scales(factors, 0)
+    rows = _scales(factors)
     factors /= rows
     tau = factor_qr("lstsq", factors)
-    r, right = triangle(factors[:m], lower=False), converted(b, FLOAT64) / rows.T
-    lower = partial(substitute, "lstsq", lower=True, impl=None)
-    y, condition = solve_scaled(r.T, right, lower, scale_columns=False)
+    method, right = Method(triangular=True, columns=False), converted(b, FLOAT64) / rows.T
+    y, condition = solve_system("lstsq", factors[:m].T, right, method, lower=True)
     x = filled(dense_form(a.context, FLOAT64, (a.shape[1], b.shape[1]), BY_COLUMNS), 0)
     copy_into(x[:m], y)
     if b.size:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..array import Array, ArrayLike
+from ..array import Array, ArrayLike, allocate
 from ..csr import CsrMatrix
 from ..dispatch import operation
 from ..dtypes import FLOAT64
+from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
 from ..operations.outcomes import Impl, check_impl
 from ..operations.results import check_out, copied, copy_into
 from ..operations.sequences import counting
-from .conditioning import by_columns, probes, require_regular, solve_scaled
-from .factorisations import BY_COLUMNS, solve_by_cholesky, solve_by_lu, substitute
+from .factorisations import BY_COLUMNS, solve_by_cholesky
 from .products import as_matrices
+from .systems import Method, probes, require_regular, solve_system
 
 
 def checked_system(
@@ -42,13 +42,7 @@ def checked_system(
     return arrays
 
 
-def as_sides(b: Array) -> Array:
-    return b[:, None] if b.ndim == 1 else b
-
-
-def delivered(x: Array, like: Array, out: Array | None) -> Array:
-    """x with as many axes as `like`, in `out` if there is one."""
-    x = x[:, 0] if like.ndim == 1 else x
+def delivered(x: Array, out: Array | None) -> Array:
     if out is None:
         return x
     copy_into(out, x)
@@ -59,33 +53,33 @@ def epsilon_of(a: Array) -> float:
     return float(np.finfo(a.dtype).eps)
 
 
-def triangle(a: Array, lower: bool, diagonal: float | None = None) -> Array:
-    """A copy with zeros in the other half, whatever a holds there."""
+def _lower_half(a: Array) -> Array:
+    """A copy in Fortran order with zeros above the diagonal, whatever a holds there."""
     count = counting(a.context, FLOAT64, len(a))
-    sides = (count[:, None], count) if lower else (count, count[:, None])
-    result = apply("where", (apply("greater_equal", sides, None), a, 0), by_columns(a, a.shape))
-    if diagonal is not None:
-        copy_into(_diagonal(result), diagonal)
-    return result
+    result = allocate(dense_form(a.context, a._form.element, a.shape, BY_COLUMNS))
+    return apply("where", (count[:, None] >= count, a, 0), result)
 
 
 def _diagonal(a: Array) -> Array:
     return a._view(a.shape[:1], (sum(a._form.strides),))
 
 
-def _solved(name: str, a: Array, b: Array, out: Array | None, method: Any) -> Array:
+def _solved(
+    name: str, a: Array, b: Array, out: Array | None, method: Method, lower: bool = False
+) -> Array:
+    check_impl(name, method.impl)
     if not a.size:
-        return delivered(as_sides(b).copy(), b, out)
-    x, condition = solve_scaled(a, as_sides(b), method)
-    require_regular(name, condition, epsilon_of(a))
-    return delivered(x, b, out)
+        return delivered(b.copy(), out)
+    x, condition = solve_system(name, a, b, method, lower)
+    require_regular(name, condition, epsilon_of(a), "singular")
+    return delivered(x, out)
 
 
 @operation
-def solve(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
+def solve(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = None) -> Array:
     """x with a @ x = b, for a vector b or one in each column. A singular a raises LinAlgError."""
     matrix, right = checked_system("solve", {"a": a, "b": b}, out)
-    return _solved("solve", matrix, right, out, partial(solve_by_lu, "solve"))
+    return _solved("solve", matrix, right, out, Method(impl))
 
 
 @operation
@@ -101,16 +95,12 @@ def solve_triangular(
 ) -> Array:
     """As `solve`, reading one triangle of a. With `trans` 1 or "T", it solves a.T @ x = b."""
     name = "solve_triangular"
-    check_impl(name, impl)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f'solve_triangular: trans must be 0, 1, "N" or "T", not {trans!r}')
     matrix, right = checked_system(name, {"a": a, "b": b}, out)
     if trans not in (0, "N"):
         matrix, lower = matrix.T, not lower
-    matrix = triangle(matrix, lower, 1.0 if unit_diagonal else None)
-    return _solved(
-        name, matrix, right, out, partial(substitute, name, lower=bool(lower), impl=impl)
-    )
+    return _solved(name, matrix, right, out, Method(impl, True, bool(unit_diagonal)), bool(lower))
 
 
 @operation
@@ -123,8 +113,8 @@ def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> 
     name = "cholesky"
     (matrix,) = checked_system(name, {"a": a}, out)
     if not matrix.size:
-        return delivered(matrix.copy(), matrix, out)
-    factor = triangle(matrix.T if upper else matrix, lower=True)
+        return delivered(matrix.copy(), out)
+    factor = _lower_half(matrix.T if upper else matrix)
     # Powers of two that bring the diagonal near 1, on both sides.
     scales = apply("binade", (apply("sqrt", (_diagonal(factor),), None),), None)
     factor /= scales
@@ -135,7 +125,7 @@ def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> 
     )
     failure = solve_by_cholesky(name, factor, solved)
     condition = apply("where", (failure, np.nan, size * solved.sum_squares()), None)
-    factor = triangle(factor, lower=True)
+    factor = _lower_half(factor)
     factor *= scales[:, None]
     require_regular(name, condition, epsilon_of(matrix), "not positive definite")
-    return delivered(factor.T if upper else factor, matrix, out)
+    return delivered(factor.T if upper else factor, out)

@@ -19,7 +19,7 @@ from ..dtypes import ElementType
 from ..launch import Address, Fixed
 from ..loader import BUILT_IN
 from ..plan import Planner
-from ..shapes import Shape, ceil_div, power_above, power_below, round_up
+from ..shapes import Shape, ceil_div, power_above, round_up
 from .boxes import SECTOR_BYTES, Axes
 from .matrices import (
     Outcome,
@@ -39,12 +39,11 @@ _STEP_COST, _WRITE_COST, _PART_COST = 80, 1500, 4000
 _JOB_COST, _LAUNCH_COST = 2500, 4000
 # The smallest tile that gives each warp a patch.
 _LEAST_HEIGHT, _LEAST_WIDTH = 2 * PATCH, 4 * PATCH
-# Rows that a patch takes at a time, and those of a piece of a tile.
-_STEP, _PIECE_ROWS = 8, 32
+# The most rows that a patch takes at a time.
+_STEP, _LEAST_STAGES = 8, 8
 _LEAST_STRETCH, _MOST_STRETCH = 32, 1 << 30
 # Float32 sums of more terms than this would drift.
 LONGEST_SUM = 1 << 15
-_DIAGONAL_PIECE_BYTES = 64 << 10
 # Up to these rows and columns, a Gram matrix is quickest as one launch that computes both halves.
 _TINY_GRAM = (256, 64)
 _MOST_LAYERS = 1 << 16
@@ -129,8 +128,7 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
     row_bytes = _panel_bytes(patches * PATCH, x.element)
     tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
     _, tiling = _stretched(planner, tiling, x.element, teams)
-    piece_rows = max(power_below(_DIAGONAL_PIECE_BYTES // row_bytes), teams * _STEP)
-    tiling, block = _staged(planner, tiling, row_bytes, piece_rows)
+    tiling, block = _staged(planner, tiling, row_bytes, teams * _STEP)
     parts = _parts(planner, tiling, x.element)
     blocks = launch_limit(planner, tiling.jobs)
     planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
@@ -139,7 +137,7 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
 
 def tiling_of(rows: int, columns: int, parts: int = 1) -> Tiling:
     """One tile that is the whole result."""
-    return Tiling(rows, columns, 0, 0, 1, 1, records.COVER_ALL, 1, 1, rows, columns, parts, 1, 1)
+    return Tiling(rows, columns, 0, 0, 1, 1, records.COVER_ALL, 1, 1, rows, columns, parts, 1)
 
 
 def add_parts(
@@ -161,7 +159,7 @@ def _add_tiles(
 ) -> None:
     signature = BUILT_IN.signature("multiply_tiles", left.element)
     row_bytes = 2 * _panel_bytes(TILE, left.element)
-    tiling, block = _staged(planner, tiling, row_bytes, _PIECE_ROWS)
+    tiling, block = _staged(planner, tiling, row_bytes, _STEP)
     parts = _parts(planner, tiling, left.element) if tiling.parts > 1 else None
     planner.launch(
         signature,
@@ -177,15 +175,12 @@ def _add_tiles(
         add_parts(planner, tiling, parts, outcome, stack)
 
 
-def _staged(
-    planner: Planner, tiling: Tiling, row_bytes: int, piece_rows: int
-) -> tuple[Tiling, Block]:
+def _staged(planner: Planner, tiling: Tiling, row_bytes: int, unit: int) -> tuple[Tiling, Block]:
+    """Stages are multiples of `unit` rows, and short enough that the first soon arrives."""
     fitting = planner.context.device.shared_bytes // (STAGES * row_bytes)
-    rows = max(min(fitting, round_up(tiling.stretch, _STEP)) // _STEP, 1) * _STEP
-    piece_rows = min(piece_rows, power_below(rows))
-    pieces = min(fitting // piece_rows, ceil_div(rows, piece_rows))
-    block = Block(THREADS, STAGES * pieces * piece_rows * row_bytes)
-    return tiling._replace(piece_rows=piece_rows, stage_pieces=pieces), block
+    wanted = round_up(max(ceil_div(tiling.stretch, _LEAST_STAGES), _LEAST_STRETCH), unit)
+    rows = min(fitting // unit * unit or fitting // _STEP * _STEP, wanted)
+    return tiling._replace(stage_rows=rows), Block(THREADS, STAGES * rows * row_bytes)
 
 
 def _stretched(

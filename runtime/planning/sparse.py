@@ -24,7 +24,7 @@ from .matrices import (
 from .products import add_parts, tiling_of
 from .regions import Region, Uniform
 
-_MOST_THREADS = 1024
+_MOST_THREADS, _NARROW_THREADS = 1024, 128
 # The first-level cache shares its memory with this, and needs some for the loads in flight.
 _MOST_HELD_BYTES = 195 << 10
 # A block holds the vector only if this share of it fits.
@@ -126,7 +126,7 @@ def add_times_matrix(
     team = min(fitting, _widest_team(work)) if signature is wide else packets
     strips = ceil_div(packets, team * signature.packets)
     # One block at a time on each multiprocessor, so that its cache serves one strip.
-    most = (_MOST_THREADS if signature is wide else THREADS) // team
+    most = (_MOST_THREADS if signature is wide else _NARROW_THREADS) // team
     waves = ceil_div(ceil_div(work.segments, most) * strips, device.multiprocessors)
     bands = max(waves * device.multiprocessors // strips, ceil_div(work.segments, most))
     band_segments = max(ceil_div(work.segments, bands), WARP // team)
