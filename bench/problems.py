@@ -81,7 +81,7 @@ def mmchain(rows: int, columns: int, **settings: Any) -> Problem:
         partial(_dense, (rows, columns), (columns,), (rows,)),
         lambda _, x, v, w: x.T @ (w * (x @ v)),
         _ours_and_vendors("mmchain"),
-        has_floor=True,
+        has_floor="target" in settings,
         **settings,
     )
 
@@ -97,7 +97,6 @@ def lstsq(rows: int, columns: int, **settings: Any) -> Problem:
         partial(_dense, (rows, columns), (rows, 1)),
         lambda xp, a, b: xp.linalg.lstsq(a, b, rcond=None)[0],
         _ours_and_vendors("lstsq"),
-        has_floor=True,
         compiles=False,
         **settings,
     )

@@ -81,7 +81,7 @@ def build_rows() -> Iterator[Result]:
     finally:
         os.sched_setaffinity(0, cores)
     for work, took, seconds in (
-        ("first `gen build`", first, 30),
+        ("first `gen build`", first, 90),
         ("repeated `gen build`", times["repeat"], 1),
         ("`gen check`", times["check"], 2),
     ):

@@ -15,13 +15,23 @@ from precast import runtime as rt
 
 
 class Centred:
-    """Features less their means. Sparse ones stay sparse, and `offset` is what they still lack."""
+    """Features less their means. `offset` is the part that is left to the products.
+
+    Sparse ones stay sparse. Only a column whose mean outweighs its spread, which the products could
+    not take out accurately, is shifted, and most of such a column is stored anyway.
+    """
 
     def __init__(self, x: Any) -> None:
         self.rows, self.columns = x.shape
-        self.mean = x.mean(axis=0)
-        self.x = x if isinstance(x, rt.CsrMatrix) else x - self.mean
+        # A constant column becomes exactly 0.
+        shift = x.mean(axis=0).clip(x.min(axis=0), x.max(axis=0))
+        if isinstance(x, rt.CsrMatrix):
+            shift *= abs(shift) > x.std(axis=0)
+            self.x = x - rt.to_csr(shift[None])
+        else:
+            self.x = x - shift
         self.offset = self.x.mean(axis=0)
+        self.mean = shift + self.offset
 
     def normal_product(self, v: rt.Array) -> rt.Array:
         return rt.axpy(-self.rows * (self.offset @ v), self.offset, rt.mmchain(self.x, v))
@@ -72,7 +82,8 @@ def main(
 ) -> None:
     """Fit the targets Y, or else the last column of X. The default is scikit-learn's diabetes.
 
-    Files may be .npy, .npz (SciPy's sparse format, or the arrays X and y) or Matrix Market.
+    Files may be .npy, .npz (SciPy's sparse format, or the arrays X and y) or Matrix Market. If
+    features are dependent and there is no penalty, `direct` stops and `cg` gives one of the fits.
     """
     with reported_errors(), rt.Context(precision=precision):
         if x_path is None:

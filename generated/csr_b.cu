@@ -71,21 +71,6 @@ KERNEL(128) join_rows_sum_b(
   join_rows<Sum<float>>(count, columns, seams, slots, alpha, accumulate, out, out_strides);
 }
 
-// Parts of the lower triangle of x^T x, for a CSR matrix.
-KERNEL(64) multiply_sparse_b(
-    u32 size,
-    u32 shares,
-    int* column_starts,
-    int* rows,
-    __nv_bfloat16* column_values,
-    int* row_starts,
-    int* columns,
-    __nv_bfloat16* row_values,
-    float* parts) {
-  await_previous_kernel();
-  multiply_sparse(size, shares, column_starts, rows, column_values, row_starts, columns, row_values, parts);
-}
-
 // Writes entries into a dense matrix.
 KERNEL(64) spread_entries_b(
     u32 count,

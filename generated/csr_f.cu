@@ -71,21 +71,6 @@ KERNEL(128) join_rows_sum_f(
   join_rows<Sum<float>>(count, columns, seams, slots, alpha, accumulate, out, out_strides);
 }
 
-// Parts of the lower triangle of x^T x, for a CSR matrix.
-KERNEL(64) multiply_sparse_f(
-    u32 size,
-    u32 shares,
-    int* column_starts,
-    int* rows,
-    float* column_values,
-    int* row_starts,
-    int* columns,
-    float* row_values,
-    float* parts) {
-  await_previous_kernel();
-  multiply_sparse(size, shares, column_starts, rows, column_values, row_starts, columns, row_values, parts);
-}
-
 // Writes entries into a dense matrix.
 KERNEL(64) spread_entries_f(
     u32 count,

@@ -62,10 +62,10 @@ MODULES = {
     "copies_h": "378235f624ef76aba12c0b0bca3f7223",
     "copies_i": "acfae964238b5eb1522602800d718eb6",
     "copies_l": "ccb1e013f76724dd0f7f0d3cd9349c92",
-    "csr_b": "6e7e36684a7667b35109b9d3964017d7",
-    "csr_d": "8aea94177ba8e1eecd9fe37812860a88",
-    "csr_f": "e56146d35e35fff0e8c821e954859fc9",
-    "csr_h": "114294629cd234879f29f74598850219",
+    "csr_b": "fc431ff6f1bceee5f3b49d8f196619a2",
+    "csr_d": "eeee0e26ff16705609362897708c49d9",
+    "csr_f": "1c442c48f8c104b1727012638786b2e1",
+    "csr_h": "4eb3d4fe6edd55153d8350729c1e8458",
     "csr_i": "5726c0d80e45efbc95924c8e5aef7757",
     "curves_b": "14fc72919629cd7116c66faffc02778d",
     "curves_d": "838336d9de7c53453e70f1e83b86e671",
@@ -96,10 +96,10 @@ MODULES = {
     "moments_d": "3a91f3e7cac178d3f4b0a46b0198ca5c",
     "moments_f": "147031bd25e78cb37b1061ac3b2de639",
     "moments_h": "7442221a4d78891b16e7c6f4542a96b9",
-    "products_b": "472627a86e4cba07d59c4a8fe775b4b3",
-    "products_d": "5e6d07316b9f7ea296a1fc570a0664e4",
-    "products_f": "f9f7afaf32f897c24864b36c701656d2",
-    "products_h": "043cf2f7c033627dd655e3a2485f7e5d",
+    "products_b": "7df52855588a28c824d8b2417209c5ec",
+    "products_d": "0e7167bcc8079b79ba2d737fdb9cb97c",
+    "products_f": "9bb297d961537b637e521b95d1ebcd57",
+    "products_h": "a2713cf1cea462f7ffe050513646edd7",
     "scans_b": "a48e6d7c36f195b26a39164ac37acdb8",
     "scans_d": "90c0da584f7df30cdceeed3e31c616be",
     "scans_f": "e4b567f5259e5e00299dbeef6a50e0da",
@@ -110,8 +110,8 @@ MODULES = {
     "sequences_h": "84680c1b692a6fcd020edec2a637d37b",
     "sequences_i": "22e2c1c6347ea2baa31343eb4c465d01",
     "sequences_l": "2cfb53346d04b87d4f5734d4f7657d24",
-    "solvers_d": "f162d70e60412477cc24b9afd7f20ddf",
-    "solvers_f": "69bb4110580c4ad98c7fb0ca0d5d5ec2",
+    "solvers_d": "dd316319024e2a77ce87ed33269961e9",
+    "solvers_f": "26436ba4c7926f8710e7a0776cbbc42a",
     "sums_b": "9d289a0ef6aef23e07ffd2f42f6032ec",
     "sums_d": "f84944d1a23f2fbd483f0d752a1a5cda",
     "sums_f": "04bc756adb5c591e31cdb01dbc527a11",
@@ -397,12 +397,14 @@ OPERATIONS = {
     ),
     "solve": (
         "eliminate",
+        "estimate_condition",
         "substitute",
         "scale_rows",
         "scale_columns",
         "unscale",
     ),
     "solve_triangular": (
+        "estimate_condition",
         "substitute",
         "scale_rows",
         "scale_columns",
@@ -410,13 +412,17 @@ OPERATIONS = {
     ),
     "lstsq": (
         "fold_rows",
+        "estimate_condition",
         "substitute",
         "scale_rows",
         "scale_columns",
         "unscale",
         "binade",
     ),
-    "cholesky": ("binade",),
+    "cholesky": (
+        "binade",
+        "estimate_condition",
+    ),
 }
 
 KERNELS = {
@@ -2386,9 +2392,6 @@ KERNELS = {
         ),
         variants={
             "d": (1, 1, 0),
-            "f": (1, 1, 0),
-            "h": (1, 1, 0),
-            "b": (1, 1, 0),
         },
         inputs={},
     ),
@@ -2675,6 +2678,20 @@ KERNELS = {
         },
         inputs={},
     ),
+    "estimate_condition": Kernel(
+        family="solvers",
+        parameters=(
+            ("size", "u32", ""),
+            ("squares", "pointer", "storage"),
+            ("solved", "pointer", "storage"),
+            ("condition", "pointer", "storage"),
+        ),
+        variants={
+            "d": (1, 1, 0),
+            "f": (1, 1, 0),
+        },
+        inputs={},
+    ),
     "substitute": Kernel(
         family="solvers",
         parameters=(
@@ -2712,7 +2729,8 @@ KERNELS = {
         parameters=(
             ("scaling", "Scaling", ""),
             ("system", "pointer", "storage"),
-            ("of_columns", "pointer", "storage"),
+            ("scales", "pointer", "storage"),
+            ("squares", "pointer", "storage"),
         ),
         variants={
             "d": (1, 1, 0),
@@ -2724,9 +2742,8 @@ KERNELS = {
         family="solvers",
         parameters=(
             ("scaling", "Scaling", ""),
-            ("system", "pointer", "storage"),
-            ("of_columns", "pointer", "storage"),
-            ("condition", "pointer", "storage"),
+            ("solved", "pointer", "storage"),
+            ("scales", "pointer", "storage"),
             ("out", "Operand", "storage"),
             ("out_strides", "Strides", ""),
         ),

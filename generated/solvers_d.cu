@@ -13,6 +13,16 @@ KERNEL(255) eliminate_d(
   eliminate(size, width, system);
 }
 
+// A condition number, from the solutions for random right-hand sides.
+KERNEL(255) estimate_condition_d(
+    u32 size,
+    double* squares,
+    double* solved,
+    double* condition) {
+  await_previous_kernel();
+  estimate_condition(size, squares, solved, condition);
+}
+
 // Solves a small upper triangular system.
 KERNEL(255) substitute_d(
     u32 size,
@@ -41,21 +51,21 @@ KERNEL(255) scale_rows_d(
 KERNEL(255) scale_columns_d(
     CONSTANT Scaling scaling,
     double* system,
-    double* of_columns) {
+    double* scales,
+    double* squares) {
   await_previous_kernel();
-  scale_columns(scaling, system, of_columns);
+  scale_columns(scaling, system, scales, squares);
 }
 
-// The solution in its own units, and the estimate of the condition number.
+// The solution in its own units.
 KERNEL(255) unscale_d(
     CONSTANT Scaling scaling,
-    double* system,
-    double* of_columns,
-    double* condition,
+    double* solved,
+    double* scales,
     CONSTANT Operand<double> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  unscale(scaling, system, of_columns, condition, out, out_strides);
+  unscale(scaling, solved, scales, out, out_strides);
 }
 
 // Each block's triangular factor of its rows of a, with b reflected alike.

@@ -17,7 +17,12 @@ from .shapes import Shape, pick
 HostArray: TypeAlias = "np.ndarray[Any, Any]"
 ArrayLike: TypeAlias = "Array | HostArray | np.number[Any] | float | list[Any] | tuple[Any, ...]"
 
-OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
+_OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray, list, tuple)
+
+
+def is_operand(other: object) -> bool:
+    """Host data, dense or SciPy's sparse. Anything else gets its turn at an operator."""
+    return isinstance(other, _OPERAND_TYPES) or hasattr(other, "tocsr")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike], Array]:
@@ -27,7 +32,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Array, ArrayLike]
             plan = self._form.plans.get((name, self._form, other._form))
             if plan is not None and not reflected:
                 return plan(self, other)
-        elif not isinstance(other, OPERAND_TYPES):
+        elif not is_operand(other):
             return NotImplemented
         return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
 

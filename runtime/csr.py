@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, TypeVar
 
 import numpy as np
 
-from .array import OPERAND_TYPES, Array, ArrayLike, HostArray
+from .array import Array, ArrayLike, HostArray, is_operand
 from .context import Context
 from .dispatch import OPERATIONS, PROTOCOLS
 from .dtypes import DTypeLike
@@ -75,7 +75,7 @@ class Stored:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[CsrMatrix, Any], Any]:
     def method(self: CsrMatrix, other: ArrayLike | CsrMatrix) -> Any:
-        if not isinstance(other, (Array, CsrMatrix, *OPERAND_TYPES)):
+        if not (isinstance(other, Array | CsrMatrix) or is_operand(other)):
             return NotImplemented
         return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
 
@@ -90,9 +90,9 @@ class CsrMatrix:
     """A sparse matrix on a device, in compressed rows. Its values cannot be changed.
 
     Args:
-        data: A SciPy sparse matrix of any format, a dense matrix, `(values, indices, indptr)` or
-            `(values, (rows, columns))`. Indices are checked and sorted, and repeats summed.
-        shape: For the last two, where the largest indices do not decide it.
+        data: A SciPy sparse matrix of any format, a dense matrix, `(values, indices, indptr)`,
+            `(values, (rows, columns))` or a shape. Indices are checked and sorted, repeats summed.
+        shape: For lists of indices, where the largest do not decide it.
         dtype: A floating type. By default, as for `asarray`.
     """
 
@@ -169,6 +169,10 @@ class CsrMatrix:
         result: Array = OPERATIONS["to_dense"](self, out)
         return result
 
+    def toarray(self) -> HostArray:
+        """Waits for the matrix and returns it as a dense NumPy array."""
+        return self.to_dense().numpy()
+
     def to_scipy(self) -> csr_array:
         """Waits for the matrix and returns a copy. SciPy has no 16-bit types, so they widen."""
         return PROTOCOLS["to_scipy"](self)
@@ -224,6 +228,7 @@ class CsrMatrix:
     __neg__, __abs__, __copy__ = _method("__neg__"), _method("__abs__"), copy
 
     transpose, take, dot = _method("transpose"), _method("take"), _method("dot")
+    multiply, power = __mul__, __pow__
     clip, round = _method("clip"), _method("round")
     sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
     sum_squares, count_nonzero = _method("sum_squares"), _method("count_nonzero")

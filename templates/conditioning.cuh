@@ -37,41 +37,59 @@ DEVICE void scale_rows(const Scaling& scaling, const Operand<T>& a, const Stride
   if (lane < PROBES) cells[(scaling.sides + lane) * size] = probes[lane * size + row];
 }
 
-// A warp takes a column, and leaves its scale and then its sum of squares.
-template <class T> DEVICE void scale_columns(const Scaling& scaling, T* system, T* of_columns) {
+// A warp takes a column, and leaves its scale and its sum of squares.
+template <class T>
+DEVICE void scale_columns(const Scaling& scaling, T* system, T* scales, T* squares) {
   const u32 size = scaling.size, column = (blockIdx.x * THREADS + threadIdx.x) / WARP;
   if (column >= size) return;
   T* cells = system + u64(column) * size;
   const T scale = scaling.columns ? scale_of(size, [&](u32 i) { return cells[i]; }) : 1;
-  T squares = 0;
+  T sum = 0;
   for (u32 i = threadIdx.x % WARP; i < size; i += WARP) {
     cells[i] /= scale;
-    squares += cells[i] * cells[i];
+    sum += cells[i] * cells[i];
   }
-  squares = warp_sum(squares);
-  if (threadIdx.x % WARP == 0) of_columns[column] = scale, of_columns[size + column] = squares;
+  sum = warp_sum(sum);
+  if (threadIdx.x % WARP == 0) scales[column] = scale, squares[column] = sum;
 }
 
-// `condition` gets the product of the squared norms of the matrix and of the solved probes.
 template <class T>
-DEVICE void unscale(const Scaling& scaling, const T* system, const T* of_columns, T* condition,
-                    const Operand<T>& out, const Strides& out_strides) {
+DEVICE void unscale(const Scaling& scaling, const T* solved, const T* scales, const Operand<T>& out,
+                    const Strides& out_strides) {
   const u32 size = scaling.size;
-  const T* solved = system + u64(size) * size;
-  const i64 cells = size * scaling.sides;
-  for (i64 i = i64(blockIdx.x) * THREADS + threadIdx.x; i < cells; i += i64(gridDim.x) * THREADS) {
-    cell_of(out, out_strides, i % size, i / size) = solved[i] / of_columns[i % size];
+  for (i64 i = i64(blockIdx.x) * THREADS + threadIdx.x; i < size * scaling.sides;
+       i += i64(gridDim.x) * THREADS) {
+    cell_of(out, out_strides, i % size, i / size) = solved[i] / scales[i % size];
   }
-  if (blockIdx.x || threadIdx.x >= WARP) return;
-  T of_matrix = 0, of_probes = 0;
-  for (u32 i = threadIdx.x; i < size; i += WARP) {
-    of_matrix += of_columns[size + i];
+}
+
+// The matrix's Frobenius norm over its least singular value, by one block.
+//
+// For solved probes y and z, the means of y.y and of (y.z)^2 are the sums of the singular values to
+// the powers -2 and -4. The least ones rule both sums, so their number cancels in the ratio.
+template <class T>
+DEVICE void estimate_condition(u32 size, const T* squares, const T* solved, T* condition) {
+  static_assert(PROBES == THREADS / WARP, "a warp takes one probe");
+  __shared__ T lengths[PROBES], overlaps[PROBES];
+  const u32 own = threadIdx.x / WARP;
+  T norm = 0, products[PROBES] = {};
+  for (u32 i = threadIdx.x % WARP; i < size; i += WARP) {
+    norm += squares[i];
 #pragma unroll
-    for (u32 probe = 0; probe < PROBES; ++probe) {
-      const T cell = solved[cells + probe * size + i];
-      of_probes += cell * cell;
+    for (u32 other = 0; other < PROBES; ++other) {
+      products[other] += solved[own * size + i] * solved[(own + other) % PROBES * size + i];
     }
   }
-  const T product = warp_sum(of_matrix) * warp_sum(of_probes);
-  if (threadIdx.x == 0) *condition = product;
+  T length = warp_sum(products[0]), overlap = 0;
+#pragma unroll
+  for (u32 other = 1; other < PROBES; ++other) {
+    const T product = warp_sum(products[other]);
+    overlap += product * product / (PROBES - 1);
+  }
+  norm = warp_sum(norm);
+  if (threadIdx.x % WARP == 0) lengths[own] = length, overlaps[own] = overlap;
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (u32 other = 1; other < PROBES; ++other) length += lengths[other], overlap += overlaps[other];
+  *condition = sqrt(norm * (overlap / length));
 }

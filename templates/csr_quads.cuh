@@ -8,10 +8,21 @@ template <class T> DEVICE Run<T, QUAD> whole_quad(const T* list, u32 position) {
   return *reinterpret_cast<const Run<T, QUAD>*>(list + position);
 }
 
-// Cells past the list's end are 0.
+// For a list that is read once, which should not crowd the caches. Cells past its end are 0.
 template <class T> DEVICE Run<T, QUAD> read_quad(const T* list, u32 position, u32 length) {
-  if (position + QUAD <= length) return whole_quad(list, position);
   Run<T, QUAD> quad;
+  if (position + QUAD <= length) {
+#ifndef PRECAST_SIMULATOR
+    if constexpr (sizeof quad >= sizeof(uint4)) {
+      const uint4* packets = reinterpret_cast<const uint4*>(list + position);
+#pragma unroll
+      for (int i = 0; i < sizeof quad / sizeof(uint4); ++i)
+        reinterpret_cast<uint4*>(&quad)[i] = __ldcs(packets + i);
+      return quad;
+    }
+#endif
+    return whole_quad(list, position);
+  }
 #pragma unroll
   for (int i = 0; i < QUAD; ++i) {
     quad.cells[i] = position + i < length ? list[position + i] : T(0.0f);

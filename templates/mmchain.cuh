@@ -5,7 +5,7 @@
 #pragma once
 
 #include "constants.cuh"
-#include "staging.cuh"
+#include "pipeline.cuh"
 #include "warp.cuh"
 
 // The sum over a team, for each of its threads. Successive calls alternate between two `of_warps`.
@@ -76,29 +76,27 @@ DEVICE void chain_rows(const RowStream& stream, const Operand<T>& x, const Strid
     own.factors[i] = column < width ? C(read_cell<T>(v.source + column * v.map.stride)) : C(0);
   }
 
-  const int steps = int((chunks - blockIdx.x + gridDim.x - 1) / gridDim.x);
-  pipeline(steps, [&](Stage ready, Stage coming) {
-    if (const int step = coming.step; step < steps) {
-      T* panel = panels + coming.place * stream.stage_cells;
-      if (stream.flat) {
-        copy_stream(panel, x_from(step), rows(step) * width);
-      } else {
-        const PanelCopy<T> copy(x_from(step), x_strides, width, stream.pitch);
-        copy.start(panel, 0, rows(step)).finish();
-      }
-      if (w) copy_stream(panel + stream.weights_place, w_from(step), rows(step));
-    }
-    if (const int step = ready.step; step >= 0) {
-      const T* panel = panels + ready.place * stream.stage_cells;
-      const T* weights = panel + stream.weights_place + stream_shift<T>(w_from(step));
-      if (stream.flat) panel += stream_shift<T>(x_from(step));
-      if (width <= 4) return own.template take<1, 4>(stream, panel, weights, w, rows(step));
-      static_assert(THREADS == 1 << 8);
-      as_constant<0, 8>(stream.team_bits, [&](auto bits) {
-        own.template take<1 << bits.VALUE>(stream, panel, weights, w, rows(step));
+  pipeline(
+      int((chunks - blockIdx.x + gridDim.x - 1) / gridDim.x),
+      [&](int step, u32 stage) {
+        T* panel = panels + stage * stream.stage_cells;
+        if (stream.flat) {
+          copy_stream(panel, x_from(step), rows(step) * width);
+        } else {
+          PanelCopy<T>(x_from(step), x_strides, width, stream.pitch)(panel, 0, rows(step));
+        }
+        if (w) copy_stream(panel + stream.weights_place, w_from(step), rows(step));
+      },
+      [&](int step, u32 stage) {
+        const T* panel = panels + stage * stream.stage_cells;
+        const T* weights = panel + stream.weights_place + stream_shift<T>(w_from(step));
+        if (stream.flat) panel += stream_shift<T>(x_from(step));
+        if (width <= 4) return own.template take<1, 4>(stream, panel, weights, w, rows(step));
+        static_assert(THREADS == 1 << 8);
+        as_constant<0, 8>(stream.team_bits, [&](auto bits) {
+          own.template take<1 << bits.VALUE>(stream, panel, weights, w, rows(step));
+        });
       });
-    }
-  });
 
   C* of_teams = reinterpret_cast<C*>(panels);
 #pragma unroll

@@ -38,7 +38,7 @@ template <class T> struct Patch {
 #ifdef FLOAT64_TENSOR_CORES
   using Sum = double;
   // Rows of the panels that one `add` takes.
-  static constexpr u32 STEP = 4, SHAPE = 4;
+  static constexpr u32 STEP = 4, SHAPE = 4, CHUNK = 16;
   using Left = Factor<T, 2, STEP / 4>;
   using Right = Left;
   static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
@@ -95,7 +95,7 @@ template <class T> struct Patch {
   using Sum = Compute<T>;
   using Left = Factor<T, ROWS, 1>;
   using Right = Factor<T, COLUMNS, 1>;
-  static constexpr u32 STEP = 1;
+  static constexpr u32 STEP = 1, CHUNK = 4;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
 

@@ -3,6 +3,7 @@
 
 #include "constants.cuh"
 #include "patch.cuh"
+#include "pipeline.cuh"
 #include "tiling.cuh"
 
 // A block's share: one tile, over one stretch of the depth. Blocks that run together take the same
@@ -23,10 +24,8 @@ struct Job {
     return (depth + tiling.stage_rows - 1) / tiling.stage_rows;
   }
 
-  // 0 for a step before the first or past the last.
   DEVICE u32 rows(const Tiling& tiling, int step) const {
-    const int left = step < 0 ? 0 : depth - step * tiling.stage_rows;
-    return max(min(left, int(tiling.stage_rows)), 0);
+    return min(depth - step * tiling.stage_rows, tiling.stage_rows);
   }
 
   // The copy of some columns of a factor, over this job's stretch.
@@ -37,16 +36,15 @@ struct Job {
   }
 
   template <class T>
-  DEVICE Trickle<T> fetch(const Tiling& tiling, int step, const PanelCopy<T>& copy,
-                          T* panel) const {
+  DEVICE void fetch(const Tiling& tiling, int step, const PanelCopy<T>& copy, T* panel) const {
     const u32 live = rows(tiling, step);
-    if (live % Patch<T>::STEP) {
+    if (live % Patch<T>::CHUNK) {
       // A patch takes whole steps, so the last is filled up with zeros.
-      const u32 end = (live / Patch<T>::STEP + 1) * Patch<T>::STEP * copy.pitch;
+      const u32 end = (live / Patch<T>::CHUNK + 1) * Patch<T>::CHUNK * copy.pitch;
 #pragma unroll 1
       for (u32 i = live * copy.pitch + threadIdx.x; i < end; i += THREADS) panel[i] = T(0.0f);
     }
-    return copy.start(panel, step * tiling.stage_rows, live);
+    copy(panel, step * tiling.stage_rows, live);
   }
 
   // Keeps a patch whose corner is cell (i, j) of the tile, for `add_parts`.
@@ -87,43 +85,33 @@ template <class T> struct TileSums {
     return (width + 4 * PATCH - 1 - column(0)) / (4 * PATCH);
   }
 
-  // Calls `between()` once for each step, so that copies hide behind the arithmetic.
-  template <class Between>
-  DEVICE void add(const T* left, const T* right, u32 depth, u32 height, u32 width,
-                  Between between) {
-    as_constant<1, ALONG>(depth ? live_columns(width) : 0, [&](auto columns) {
+  DEVICE void add(const T* left, const T* right, u32 depth, u32 height, u32 width) {
+    as_constant<1, ALONG>(live_columns(width), [&](auto columns) {
       as_constant<1, DOWN>(live_rows(height), [&](auto rows) {
-        add<rows.VALUE, decltype(columns)::VALUE>(left, right, depth, between);
+        add<rows.VALUE, decltype(columns)::VALUE>(left, right, depth);
       });
     });
   }
 
-  template <int ROWS, int COLUMNS, class Between>
-  DEVICE void add(const T* left, const T* right, u32 depth, Between between) {
+  template <int ROWS, int COLUMNS> DEVICE void add(const T* left, const T* right, u32 depth) {
     using P = Patch<T>;
-    struct Factors {
-      typename P::Left x[ROWS];
-      typename P::Right y[COLUMNS];
-    };
     left += P::left_place(PITCH) + row(0), right += P::right_place(PITCH) + column(0);
-    const auto load = [&](u32 k) {
-      Factors factors;
+#pragma unroll 1
+    for (int rest = depth; rest > 0; rest -= P::CHUNK) {
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) factors.y[j].load(right + k * PITCH + 4 * PATCH * j, PITCH);
+      for (u32 k = 0; k < P::CHUNK; k += P::STEP) {
+        typename P::Right y[COLUMNS];
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) factors.x[i].load(left + k * PITCH + 2 * PATCH * i, PITCH);
-      return factors;
-    };
-    Factors now = load(0);
-#pragma unroll 2
-    for (u32 k = P::STEP; k < depth + P::STEP; k += P::STEP) {
-      const Factors next = load(k < depth ? k : 0);
-      between();
+        for (int j = 0; j < COLUMNS; ++j) y[j].load(right + k * PITCH + 4 * PATCH * j, PITCH);
 #pragma unroll
-      for (int i = 0; i < ROWS * COLUMNS; ++i) {
-        patches[i / COLUMNS * ALONG + i % COLUMNS].add(now.x[i / COLUMNS], now.y[i % COLUMNS]);
+        for (int i = 0; i < ROWS; ++i) {
+          typename P::Left x;
+          x.load(left + k * PITCH + 2 * PATCH * i, PITCH);
+#pragma unroll
+          for (int j = 0; j < COLUMNS; ++j) patches[i * ALONG + j].add(x, y[j]);
+        }
       }
-      now = next;
+      left += P::CHUNK * PITCH, right += P::CHUNK * PITCH;
     }
   }
 };
@@ -138,7 +126,7 @@ DEVICE void multiply_tiles(const Tiling& tiling, const Operand<T>& left,
   using Sums = TileSums<T>;
   const u32 panel_cells = tiling.stage_rows * Sums::PITCH;
   T* const panels = launch_memory<T>();
-  const auto panel = [&](u32 at, u32 side) { return panels + (2 * at + side) * panel_cells; };
+  const auto panel = [&](u32 stage, u32 side) { return panels + (2 * stage + side) * panel_cells; };
 #pragma unroll 1
   for (u64 number = blockIdx.x; number < tiling.jobs; number += gridDim.x) {
     const Job job(tiling, number);
@@ -147,13 +135,16 @@ DEVICE void multiply_tiles(const Tiling& tiling, const Operand<T>& left,
     const auto copy_right =
         job.copy_of(right, right_strides, place.column, place.width, Sums::PITCH);
     Sums sums;
-    pipeline(job.steps(tiling), [&](Stage ready, Stage coming) {
-      auto to_left = job.fetch(tiling, coming.step, copy_left, panel(coming.place, 0));
-      auto to_right = job.fetch(tiling, coming.step, copy_right, panel(coming.place, 1));
-      sums.add(panel(ready.place, 0), panel(ready.place, 1), job.rows(tiling, ready.step),
-               place.height, place.width, [&] { to_left.next(), to_right.next(); });
-      to_left.finish(), to_right.finish();
-    });
+    pipeline(
+        job.steps(tiling),
+        [&](int step, u32 stage) {
+          job.fetch(tiling, step, copy_left, panel(stage, 0));
+          job.fetch(tiling, step, copy_right, panel(stage, 1));
+        },
+        [&](int step, u32 stage) {
+          sums.add(panel(stage, 0), panel(stage, 1), job.rows(tiling, step), place.height,
+                   place.width);
+        });
 
     const Outcome<T> outcome(out.locate(job.layer), out_strides, alpha, accumulate);
     const bool in_packets = out_strides.access == ACCESS_PACKETS && tiling.cover == COVER_ALL;
@@ -199,8 +190,7 @@ struct Triangle {
 };
 
 template <int SIDE, int MEMBER, class T>
-DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* panel, u32 depth,
-                         Trickle<T>& copies) {
+DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* panel, u32 depth) {
   using P = Patch<T>;
   constexpr Triangle TRIANGLE{SIDE};
   constexpr u32 PITCH = panel_pitch<T>(SIDE * PATCH);
@@ -217,7 +207,6 @@ DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* p
       x[i].load(cells + P::left_place(PITCH), PITCH);
       y[i].load(cells + P::right_place(PITCH), PITCH);
     }
-    copies.next(), copies.next();
 #pragma unroll
     for (int i = FIRST; i < END; ++i) {
       patches[i - FIRST].add(x[Triangle::row(i)], y[Triangle::column(i)]);
@@ -233,24 +222,24 @@ DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const S
   const u32 pitch = panel_pitch<T>(triangle.side * PATCH), warp = threadIdx.x / WARP;
   const u32 team = warp / triangle.members(), member = warp % triangle.members();
   T* const panels = launch_memory<T>();
-  const auto panel = [&](u32 at) { return panels + at * tiling.stage_rows * pitch; };
+  const auto panel = [&](u32 stage) { return panels + stage * tiling.stage_rows * pitch; };
 #pragma unroll 1
   for (u64 number = blockIdx.x; number < tiling.jobs; number += gridDim.x) {
     const Job job(tiling, number);
     const TilePlace place(tiling, job.tile);
     const auto copy = job.copy_of(x, strides, place.column, place.width, pitch);
     Patch<T> patches[Triangle::MOST_PATCHES];
-    pipeline(job.steps(tiling), [&](Stage ready, Stage coming) {
-      auto copies = job.fetch(tiling, coming.step, copy, panel(coming.place));
-      as_constant<1, TILE / PATCH>(triangle.side, [&](auto side) {
-        constexpr int SIDE = side.VALUE;
-        as_constant<0, Triangle{SIDE}.members() - 1>(member, [&](auto own) {
-          add_triangle<SIDE, own.VALUE>(patches, panel(ready.place), job.rows(tiling, ready.step),
-                                        copies);
+    pipeline(
+        job.steps(tiling),
+        [&](int step, u32 stage) { job.fetch(tiling, step, copy, panel(stage)); },
+        [&](int step, u32 stage) {
+          as_constant<1, TILE / PATCH>(triangle.side, [&](auto side) {
+            constexpr int SIDE = side.VALUE;
+            as_constant<0, Triangle{SIDE}.members() - 1>(member, [&](auto own) {
+              add_triangle<SIDE, own.VALUE>(patches, panel(stage), job.rows(tiling, step));
+            });
+          });
         });
-      });
-      copies.finish();
-    });
 
     const u32 first = triangle.first(member), part = job.stretch * triangle.teams() + team;
     drain(patches, triangle.first(member + 1) - first, [&](u32 index, const Patch<T>& patch) {

@@ -41,25 +41,6 @@ template <int N, class T> DEVICE void copy_ahead(T* to, u64 from) {
   *reinterpret_cast<Run<T, N>*>(to) = run;
 }
 
-// A thread's copies down one column. They have no branch, so they can go between other work.
-template <class T, int N = PACKET_BYTES / sizeof(T)> struct Trickle {
-  T* to;
-  u64 from;
-  i64 from_step;
-  u32 to_step;
-  int row_step, rows_left;
-
-  DEVICE void next() {
-    if (rows_left > 0) copy_ahead<N>(to, from);
-    to += to_step, from += from_step, rows_left -= row_step;
-  }
-
-  DEVICE void finish() {
-#pragma unroll 1
-    while (rows_left > 0) next(), next(), next(), next();
-  }
-};
-
 // A thread's share of copying rows of `width` cells. Threads lie along the faster axis in memory.
 template <class T> struct PanelCopy {
   static constexpr u32 LANES = PACKET_BYTES / sizeof(T), ROWS_ABREAST = 8;
@@ -83,26 +64,31 @@ template <class T> struct PanelCopy {
     origin = matrix + first_row * strides.row + first_column * strides.column;
   }
 
-  // Copies the matrix's rows from `first` on. Packets of a narrow panel are left to the caller.
-  DEVICE Trickle<T> start(T* to, u32 first, u32 rows) const {
+  // Copies the matrix's rows from `first` on.
+  DEVICE void operator()(T* to, u32 first, u32 rows) const {
     to += first_row * pitch;
-    const u64 from = origin + first * strides.row;
-    const bool trickles = strides.access == ACCESS_PACKETS && width <= column_step;
-    if (strides.access != ACCESS_PACKETS) {
-      copy<1>(to, from, rows);
-    } else if (!trickles) {
-      copy<LANES>(to, from, rows);
+    if (strides.access == ACCESS_PACKETS) {
+      copy<LANES>(to, origin + first * strides.row, rows);
+    } else {
+      copy<1>(to, origin + first * strides.row, rows);
     }
-    const int left = trickles && first_column < width ? rows - first_row : 0;
-    return {to + first_column, from, row_step * strides.row, row_step * pitch, int(row_step), left};
   }
 
   template <int N> DEVICE void copy(T* to, u64 from, u32 rows) const {
+    constexpr u32 BATCH = 4;
+    const i64 jump = row_step * strides.row;
 #pragma unroll 1
     for (u32 column = first_column; column < width; column += column_step) {
-      Trickle<T, N>{to + column,      from,          row_step * strides.row,
-                    row_step * pitch, int(row_step), int(rows - first_row)}
-          .finish();
+      T* target = to + column;
+      u64 source = from;
+#pragma unroll 1
+      for (u32 row = first_row; row < rows; row += BATCH * row_step) {
+#pragma unroll
+        for (u32 i = 0; i < BATCH; ++i) {
+          if (i == 0 || row + i * row_step < rows) copy_ahead<N>(target, source);
+          target += row_step * pitch, source += jump;
+        }
+      }
       from += column_step * strides.column;
     }
   }
@@ -118,31 +104,4 @@ template <class T> DEVICE void copy_stream(T* to, u64 from, u32 cells) {
   for (u32 i = threadIdx.x * LANES; i < cells; i += THREADS * LANES) {
     copy_ahead<LANES>(to + i, from + i * sizeof(T));
   }
-}
-
-// A place in a ring of STAGES panels, and the step whose cells it holds.
-struct Stage {
-  int step;
-  u32 place;
-};
-
-// Calls `turn(ready, coming)` with one barrier for each step. It must start the copies for `coming`
-// if that step is below `steps`, and may read `ready` if that step is not negative.
-template <class Turn> DEVICE void pipeline(int steps, Turn turn) {
-  u32 ready = 1, coming = 0;
-#pragma unroll 1
-  for (int step = 1 - int(STAGES); step < steps; ++step) {
-    if (step >= 0) {
-#if __CUDA_ARCH__ >= 800
-      asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-#endif
-      __syncthreads();
-    }
-    turn(Stage{step, ready}, Stage{step + int(STAGES) - 1, coming});
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-    coming = ready, ready = ready == STAGES - 1 ? 0 : ready + 1;
-  }
-  __syncthreads();
 }

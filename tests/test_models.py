@@ -75,6 +75,14 @@ def test_ridge_regression_on_files(device, tmp_path, kind, method):
     assert_fits(done, tmp_path, Ridge(0.7).fit(X, Y), 1e-10)
 
 
+@pytest.mark.parametrize("method", ["direct", "cg"])
+def test_a_sparse_column_of_timestamps(device, tmp_path, method):
+    x = np.column_stack([X, 1.7e9 + np.arange(200) % 37])
+    sparse.save_npz(tmp_path / "x.npz", sparse.csr_array(np.column_stack([x, Y])))
+    done = example("linear_regression", device, tmp_path, tmp_path / "x.npz", "--method", method)
+    assert_fits(done, tmp_path, LinearRegression().fit(x, Y), 1e-9)
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-6), ("single", 1e-3)])
 def test_svm_on_its_default_data(device, tmp_path, precision, tolerance):
     x, y = load_breast_cancer(return_X_y=True)

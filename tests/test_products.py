@@ -173,6 +173,12 @@ def test_long_float32_sums_do_not_stall(context):
     assert np.all((rt.to_csr(x).T @ x).numpy() == rows)
 
 
+def test_a_long_sparse_column_does_not_drift(context):
+    rows = 20_000
+    x = rt.CsrMatrix((np.full(rows, 0.1, F), np.zeros(rows, int), np.arange(rows + 1)), (rows, 300))
+    assert float(rt.gram(x)[0, 0]) == F.type(rows * float(F.type(0.1)) ** 2)
+
+
 @pytest.mark.on_gpu
 def test_over_two_billion_cells(context):
     x = rt.zeros((2**21 + 1, 1024), "h")
@@ -180,6 +186,11 @@ def test_over_two_billion_cells(context):
     ones = rt.ones((1024, 2), "h")
     for impl in ("kernel", "library"):
         assert rt.matmul(x, ones, impl=impl)[-1].numpy().tolist() == [5, 5]
+        layers = x[:, None]
+        assert (
+            float(rt.matmul(layers[..., -4:], layers[..., -4:].transpose(0, 2, 1), impl=impl)[-1])
+            == 13
+        )
         assert rt.gram(x, impl=impl)[-1, -3:].numpy().tolist() == [0, 6, 9]
     assert float((x @ ones[:, 0])[-1]) == 5
     assert rt.mmchain(x, ones[:, 0])[-3:].numpy().tolist() == [0, 10, 15]

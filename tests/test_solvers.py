@@ -86,6 +86,20 @@ def test_lstsq_is_as_accurate_as_lapack(context, device, impl, dtype, condition,
     assert sum(ours) <= 3 * sum(lapacks)
 
 
+def test_many_small_singular_values_do_not_add_up_to_a_lost_rank(context, impl):
+    left, right = np.linalg.qr(normal(300, 128)).Q, np.linalg.qr(normal(128, 128)).Q
+    a, b = (left * np.repeat([1, 1e-5], 64) @ right).astype(np.float32), np.ones(300, np.float32)
+    expected = np.linalg.lstsq(a.astype(float), b.astype(float))[0]
+    assert_near(rt.lstsq(a, b, impl=impl), expected, np.float32, 1)
+
+
+def test_the_units_of_columns_do_not_make_a_band_singular(context, impl):
+    band, units = 4 * np.eye(6) + np.eye(6, k=1) + np.eye(6, k=-1), 1024.0 ** np.arange(6)
+    for solve, a in ((rt.solve, band), (rt.solve_triangular, np.triu(band))):
+        found = solve(np.float32(a * units), np.ones(6, np.float32), impl=impl).numpy()
+        np.testing.assert_allclose(found * units, np.linalg.solve(a, np.ones(6)), 1e-6)
+
+
 def exact_least_squares(a, b):
     """By Gram and Schmidt's modified method, in long double."""
     n, both = a.shape[1], np.hstack([a, b]).T.astype(np.longdouble, order="C")

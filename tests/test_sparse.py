@@ -131,7 +131,8 @@ def test_invalid_input_is_refused(sim, make, indices, starts):
         (lambda: np.ones(3), ValueError, "must be a matrix"),
         (lambda: ([1.0], [0.5], [0, 1]), TypeError, "integers"),
         (lambda: ([1.0, 2.0], [0, 1], [0, 1]), ValueError, "indptr"),
-        (lambda: (3, 4), ValueError, "give"),
+        (lambda: ([1.0], 4), ValueError, "give"),
+        (lambda: ([1.0, 2.0], ([0, 1], [1])), ValueError, "same length"),
     ],
 )
 def test_what_cannot_be_held(sim, make, error, words):
@@ -344,3 +345,46 @@ def test_op_takes_csr(sim):
     assert_holds(rt.op("multiply_f")(x, 2), 2 * np.eye(3))
     with pytest.raises(TypeError, match=r"sum_d.*float32"):
         rt.op("sum_d")(x)
+
+
+def test_host_data_is_not_narrowed_on_its_way(make_context):
+    make_context(precision="single")
+    host = np.array([[1 + 1e-12, 1e-60, 1e60]])
+    x = rt.CsrMatrix(host, dtype="d")
+    assert_holds(x, host)
+    assert_holds(x * host, host * host)
+    assert_holds(rt.CsrMatrix((np.uint8([200, 200]), ([0, 0], [1, 1]))), np.array([[0, 400]]))
+
+
+def test_what_a_scipy_user_writes(context):
+    a = host_matrix(6, 6)
+    x, theirs, mask = rt.to_csr(a), sparse.csr_array(a.T), a[:, 0] > 0
+    assert_holds(x.multiply(theirs), a * a.T)
+    assert_holds(x[mask][:, ~mask], a[mask][:, ~mask])
+    assert_holds(rt.CsrMatrix((3, 4)), np.zeros((3, 4)))
+    np.testing.assert_array_equal((rt.asarray(a) @ theirs).numpy(), x.toarray() @ a.T)
+    with pytest.raises(TypeError, match=r"multiply.*cannot be changed"):
+        rt.multiply(x, 2, out=x)
+
+
+def test_0_d_operands_and_broadcasts_stay_sparse(context):
+    a = abs(host_matrix(6, 5))
+    for x in both_ways(a):
+        assert_holds(x > x.mean(), a > a.mean())
+        assert_holds(rt.axpy(rt.asarray(2.0), x, x), 3 * a)
+        assert_holds(x[:1] * x[:, :1], a[:1] * a[:, :1])
+        assert_holds(x - x[:1], a - a[:1])
+        assert_holds(x[:1] * np.full((3, 1), np.inf), np.tile(np.where(a[:1], np.inf, 0), (3, 1)))
+    with pytest.raises(rt.CaptureError, match="greater"):
+        rt.capture(lambda: x > x.mean())
+
+
+def test_a_transpose_follows_the_graph_that_writes_its_values(context):
+    a, factor = host_matrix(4, 3, 0.9), rt.asarray(1.0)
+    x = rt.to_csr(a)
+    graph = rt.capture(lambda: x * x * factor)
+    same = graph.result.astype("d")
+    for value in (1.0, 10.0):
+        factor[...] = value
+        graph.replay()
+        assert_holds(same.T, (a * a * value).T)

@@ -32,7 +32,7 @@ CONSTANTS = {
     "CHAIN_CELLS": 16,
     "FOLD_ROWS": 8,
     "FOLD_COLUMNS": 9,
-    # With this many, one estimate of a condition number in ten million is ten times too low.
+    # Random right-hand sides by which a condition number is estimated.
     "PROBES": 8,
     "MOST_ELIMINATED": 128,
     # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.

@@ -27,7 +27,14 @@ ELIMINATE = _kernel(
     "Makes a small system upper triangular",
     *(*numbers("size", "width"), *pointers(STORAGE, "system")),
 )
+ESTIMATE = _kernel(
+    "estimate_condition",
+    "conditioning.cuh",
+    "A condition number, from the solutions for random right-hand sides",
+    *(*numbers("size"), *pointers(STORAGE, "squares", "solved", "condition")),
+)
 TRIANGULAR = (
+    ESTIMATE,
     _kernel(
         "substitute",
         "elimination.cuh",
@@ -44,13 +51,13 @@ TRIANGULAR = (
         "scale_columns",
         "conditioning.cuh",
         "Scales the columns of a system's matrix",
-        *(_SCALING, *pointers(STORAGE, "system", "of_columns")),
+        *(_SCALING, *pointers(STORAGE, "system", "scales", "squares")),
     ),
     _kernel(
         "unscale",
         "conditioning.cuh",
-        "The solution in its own units, and the estimate of the condition number",
-        *(_SCALING, *pointers(STORAGE, "system", "of_columns", "condition"), *matrix("out")),
+        "The solution in its own units",
+        *(_SCALING, *pointers(STORAGE, "solved", "scales"), *matrix("out")),
     ),
 )
 BINADE = cellwise_kernel(
@@ -66,5 +73,7 @@ OPERATIONS = (
     Operation("solve", "The solution of a square system", (ELIMINATE, *TRIANGULAR)),
     Operation("solve_triangular", "The solution of a triangular system", TRIANGULAR),
     Operation("lstsq", "The least-squares solution", (FOLD, *TRIANGULAR, BINADE)),
-    Operation("cholesky", "The triangular factor of a positive definite matrix", (BINADE,)),
+    Operation(
+        "cholesky", "The triangular factor of a positive definite matrix", (BINADE, ESTIMATE)
+    ),
 )

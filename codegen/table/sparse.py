@@ -18,7 +18,7 @@ from .matrices import (
     numbers,
     pointers,
 )
-from .precisions import DOUBLE_AND_SINGLE, FLOATS, INT32
+from .precisions import BY_SUFFIX, DOUBLE_AND_SINGLE, FLOATS, INT32
 from .records import PACKET_BYTES
 
 _COUNT, _ROWS = numbers("count", "rows")
@@ -124,6 +124,7 @@ SPARSE_GRAM = forwarding(
         *pointers(STORAGE, "row_values"),
         *pointers(COMPUTE, "parts"),
     ),
+    [BY_SUFFIX["d"]],
 )
 MARK_ENDS = _on_indices(
     "mark_row_ends", "Sets the bit of each row's last entry", *pointers("i", "starts", "ends")

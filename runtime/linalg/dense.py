@@ -16,7 +16,7 @@ from ..planning.regions import Region, Uniform
 from ..shapes import broadcast_shape
 
 # Up to here the time of a call is that of starting it, which is less for a kernel of our own.
-_BRIEF_NANOSECONDS, _SMALL_CELLS = 15_000, 1 << 22
+_BRIEF_NANOSECONDS, _SMALL_CELLS = 12_000, 1 << 22
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
 # Past these, cuBLAS is faster than half the work on the float64 tensor cores.

@@ -13,12 +13,19 @@ from ..operations.direct import new_array
 from ..plan import Planner, cached_plan
 
 BY_COLUMNS = (1, 0)
+MOST_CELLS = 2**31 - 1
+
+
+def require_addressable(name: str, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise ValueError(f"{name}: {cells} cells are past the libraries' limit of {MOST_CELLS}")
 
 
 def _planned(key: tuple[Any, ...], arrays: list[Array], add: Callable[..., None]) -> None:
     """Runs `add(planner, *addresses)`, whose calls may write any of the arrays."""
 
     def build(planner: Planner) -> Address:
+        require_addressable(planner.operation, max(one.size for one in arrays))
         addresses = [planner.given_array(one._form, written=True) for one in arrays]
         add(planner, *addresses)
         return addresses[0]

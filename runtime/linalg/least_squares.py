@@ -12,12 +12,12 @@ from ..forms import dense_form
 from ..operations.cellwise import apply
 from ..operations.direct import launch, new_array
 from ..operations.outcomes import Impl, check_impl
-from ..operations.results import converted, copied, copy_into, filled
+from ..operations.results import converted, copied, copy_into, delivered, filled
 from ..operations.shape import concatenate
 from ..shapes import ceil_div, power_above, round_up
-from .factorisations import BY_COLUMNS, apply_q, factor_qr
-from .solvers import checked_system, delivered, epsilon_of
-from .systems import Method, Solution, require_regular, solve_system
+from .factorisations import BY_COLUMNS, MOST_CELLS, apply_q, factor_qr
+from .solvers import checked_system, epsilon_of
+from .systems import Method, Solution, is_regular, refusal, solve_system
 
 _MOST_COLUMNS = THREADS - 1
 # Past this width the library is faster, and with few rows past half of it.
@@ -57,10 +57,12 @@ def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = 
     if impl is None and foldable:
         width = columns + sides.shape[1]
         is_narrow = width <= _WIDEST_BY_DEFAULT // (1 if rows >= _MANY_ROWS else 2)
-        impl = "kernel" if is_narrow or not matrix.context.handles.has("cusolver") else None
+        suits_kernel = is_narrow or rows * width > MOST_CELLS
+        impl = "kernel" if suits_kernel or not matrix.context.handles.has("cusolver") else None
     method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
     x, condition = method(matrix, sides)
-    require_regular(name, condition, max(epsilon_of(matrix), _LEAST_EPSILON), "rank deficient")
+    if not is_regular(condition, max(epsilon_of(matrix), _LEAST_EPSILON)):
+        raise refusal(name, "rank deficient")
     return delivered(converted(x[:, 0] if right.ndim == 1 else x, element), out)
 
 

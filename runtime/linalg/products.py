@@ -11,14 +11,13 @@ from ..csr import CsrMatrix
 from ..dispatch import operation
 from ..dtypes import ElementType, wider
 from ..operations.cellwise import apply
-from ..operations.host_data import is_scipy_sparse
-from ..operations.operands import as_array, as_values, shared_context
+from ..operations.operands import as_array, shared_context
 from ..operations.outcomes import Delivery, Impl, rerun
 from ..operations.results import check_out, converted
 from ..operations.shape import reshape
 from ..planning.chains import chain_fits
 from ..sparse import products as sparse
-from ..sparse.exchange import uploaded_csr
+from ..sparse.exchange import mixed_values
 from ..sparse.spgemm import multiply_csr
 from . import dense
 
@@ -33,19 +32,9 @@ def as_matrices(name: str, arguments: Mapping[str, Any], *others: object) -> lis
     found = list(arguments.values())
     context = shared_context(name, (*found, *others))
     if not all(isinstance(one, Matrix) for one in found):
-        given = {
-            label: uploaded_csr(name, label, one, context) if is_scipy_sparse(one) else one
-            for label, one in arguments.items()
-        }
-        # A CSR matrix's values stand in for it where the type of host data is decided.
-        stand_ins = {
-            k: v._stored.values if isinstance(v, CsrMatrix) else v for k, v in given.items()
-        }
         found = [
-            given[label]
-            if isinstance(given[label], CsrMatrix)
-            else as_array(name, label, one, context)
-            for label, one in as_values(name, stand_ins, context).items()
+            one if isinstance(one, Matrix) else as_array(name, label, one, context)
+            for label, one in mixed_values(name, arguments, context).items()
         ]
     floating = [one._form.element for one in found if one._form.element.floating]
     element = reduce(wider, floating) if floating else context.default_float

@@ -13,12 +13,13 @@ from ..dtypes import FLOAT64
 from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
+from ..operations.direct import launch, new_array
 from ..operations.outcomes import Impl, check_impl
-from ..operations.results import check_out, copied, copy_into
+from ..operations.results import check_out, copied, delivered
 from ..operations.sequences import counting
 from .factorisations import BY_COLUMNS, solve_by_cholesky
 from .products import as_matrices
-from .systems import Method, probes, require_regular, solve_system
+from .systems import Method, is_regular, probes, refusal, solve_system
 
 
 def checked_system(
@@ -42,13 +43,6 @@ def checked_system(
     return arrays
 
 
-def delivered(x: Array, out: Array | None) -> Array:
-    if out is None:
-        return x
-    copy_into(out, x)
-    return out
-
-
 def epsilon_of(a: Array) -> float:
     return float(np.finfo(a.dtype).eps)
 
@@ -70,9 +64,12 @@ def _solved(
     check_impl(name, method.impl)
     if not a.size:
         return delivered(b.copy(), out)
-    x, condition = solve_system(name, a, b, method, lower)
-    require_regular(name, condition, epsilon_of(a), "singular")
-    return delivered(x, out)
+    # Scaling the rows first can spoil a matrix that differs only in the units of its columns.
+    for rows in (True, False):
+        x, condition = solve_system(name, a, b, method._replace(rows=rows), lower)
+        if is_regular(condition, epsilon_of(a)):
+            return delivered(x, out)
+    raise refusal(name, "singular")
 
 
 @operation
@@ -119,13 +116,24 @@ def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> 
     scales = apply("binade", (apply("sqrt", (_diagonal(factor),), None),), None)
     factor /= scales
     factor /= scales[:, None]
-    size = 2 * factor.sum_squares() - _diagonal(factor).sum_squares()
+    squares = 2 * factor.sum_squares(0) - apply("square", (_diagonal(factor),), None)
     solved = copied(
         probes(matrix.context, matrix._form.element, len(matrix)), matrix._form.element, BY_COLUMNS
     )
     failure = solve_by_cholesky(name, factor, solved)
-    condition = apply("where", (failure, np.nan, size * solved.sum_squares()), None)
+    condition = new_array(matrix.context, matrix._form.element)
+    arrays = {"squares": squares, "solved": solved, "condition": condition}
+    launch(
+        name,
+        "estimate_condition",
+        matrix._form.element,
+        1,
+        ["condition"],
+        size=len(matrix),
+        **arrays,
+    )
     factor = _lower_half(factor)
     factor *= scales[:, None]
-    require_regular(name, condition, epsilon_of(matrix), "not positive definite")
+    if not is_regular(apply("where", (failure, np.nan, condition), None), epsilon_of(matrix)):
+        raise refusal(name, "not positive definite")
     return delivered(factor.T if upper else factor, out)

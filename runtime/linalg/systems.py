@@ -1,8 +1,4 @@
-"""Square systems: scaled, solved, and judged to be regular or not. See conditioning.cuh.
-
-For random p with unit variance, the mean of |A^-1 p|^2 is the squared Frobenius norm of A^-1. So a
-few more right-hand sides, the probes, estimate the condition number with no further solve.
-"""
+"""Square systems: scaled, solved, and judged to be regular or not. See conditioning.cuh."""
 
 from __future__ import annotations
 
@@ -29,13 +25,12 @@ from ..planning.products import Product
 from ..planning.regions import Region, Uniform
 from ..shapes import ceil_div
 from .dense import add_product
-from .factorisations import workspace_for
+from .factorisations import require_addressable, workspace_for
 
 
 class Solution(NamedTuple):
     x: Array
-    # Summed over the probes.
-    squared_condition: Array
+    condition: Array
 
 
 class Method(NamedTuple):
@@ -57,11 +52,14 @@ def probes(context: Context, element: ElementType, rows: int) -> Array:
     return found
 
 
-def require_regular(name: str, squared_condition: Array, epsilon: float, flaw: str) -> None:
-    if not float(squared_condition) * epsilon**2 < PROBES:
-        raise np.linalg.LinAlgError(
-            f"{name}: a is {flaw} to working precision, or holds a value that is not finite"
-        )
+def is_regular(condition: Array, epsilon: float) -> bool:
+    return float(condition) * epsilon < 1
+
+
+def refusal(name: str, flaw: str) -> Exception:
+    return np.linalg.LinAlgError(
+        f"{name}: a is {flaw} to working precision, or holds a value that is not finite"
+    )
 
 
 def solve_system(name: str, a: Array, b: Array, method: Method, lower: bool = False) -> Solution:
@@ -85,7 +83,7 @@ def solve_system(name: str, a: Array, b: Array, method: Method, lower: bool = Fa
         scaling = Scaling(b.size // size, size, *method[1:])
         width = size + scaling.sides + PROBES
         system = Region(planner.scratch(element, size * width), element, (1, size), 0)
-        kept = {"system": system.address, "of_columns": planner.scratch(element, 2 * size)}
+        scales, squares = (planner.scratch(element, size) for _ in range(2))
 
         def launch(kernel: str, threads: int, **arguments: object) -> None:
             blocks = launch_limit(planner, max(ceil_div(threads, THREADS), 1))
@@ -97,12 +95,21 @@ def solve_system(name: str, a: Array, b: Array, method: Method, lower: bool = Fa
         launch(
             "scale_rows", size * WARP, **given, probes=given_probes.address, system=system.address
         )
-        launch("scale_columns", size * WARP, **kept)
+        launch("scale_columns", size * WARP, system=system.address, scales=scales, squares=squares)
         if not method.triangular:
             _add_elimination(planner, size, width, system, method.impl)
         _add_substitution(planner, size, width - size, system, method.impl)
+        solved = system.moved(size * size)
         launch(
-            "unscale", b.size, **kept, condition=condition.address, **matrix_arguments("out", out)
+            "unscale", b.size, solved=solved.address, scales=scales, **matrix_arguments("out", out)
+        )
+        planner.launch(
+            BUILT_IN.signature("estimate_condition", element),
+            1,
+            size=size,
+            squares=squares,
+            solved=solved.moved(b.size).address,
+            condition=condition.address,
         )
         return result
 
@@ -125,6 +132,7 @@ def _add_elimination(planner: Planner, size: int, width: int, system: Region, im
         signature, block = BUILT_IN.signature("eliminate", element), Block(THREADS, shared_bytes)
         planner.launch(signature, 1, block, size=size, width=width, system=system.address)
         return
+    require_addressable(planner.operation, size * width)
     workspace, _ = workspace_for(planner, element, "getrf", size, width, 0, size)
     pivots, info = planner.scratch(INT32, size), planner.scratch(INT32, 1)
     getrf = wrappers("cusolver", element).getrf
@@ -135,6 +143,7 @@ def _add_substitution(planner: Planner, size: int, sides: int, system: Region, i
     """From the bottom up: a block of rows is solved, and then taken out of those above it."""
     right = system.moved(size * size)
     if impl == "library":
+        require_addressable(planner.operation, size * max(size, sides))
         blas, trsm = wrappers("cublas"), wrappers("cublas", system.element).trsm
         problem = (blas.SIDE_LEFT, blas.FILL_MODE_UPPER, blas.OP_N, blas.DIAG_NON_UNIT, size, sides)
         call_blas(planner, trsm, *problem, 1.0, system.address, size, right.address, size)

@@ -16,7 +16,7 @@ from ..plan import Plan, Planner
 from ..planning.cellwise import add_cellwise, result_order
 from ..planning.regions import Region, Source
 from ..shapes import Shape, broadcast_shape, integer, stretches_to
-from .host_data import host_array
+from .host_data import host_array, is_scipy_sparse
 from .operands import (
     CheckedInt,
     as_array,
@@ -65,7 +65,7 @@ def apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str =
 
 
 def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str) -> Array:
-    if any(isinstance(operand, CsrMatrix) for operand in operands):
+    if any(isinstance(one, CsrMatrix) or is_scipy_sparse(one) for one in operands):
         return on_csr("csr_apply", kernel, operands, out, name)
     roles = registry.KERNELS[kernel].inputs
     context = shared_context(name, (*operands, out))

@@ -125,6 +125,14 @@ def copy_into(out: Array, value: Value, name: str = "copy") -> None:
     _copy(name, "into", value, out._form, out)
 
 
+def delivered(result: Array, out: Array | None) -> Array:
+    """For a result that could not be made in `out`, which is checked already."""
+    if out is None:
+        return result
+    copy_into(out, result)
+    return out
+
+
 def copied(
     x: Array, element: ElementType, order: Shape | range | None = None, name: str = "copy"
 ) -> Array:

@@ -22,7 +22,7 @@ from .matrices import (
     turned,
 )
 from .products import Product
-from .regions import Region, Uniform
+from .regions import Region, Source, Uniform
 
 # What NVIDIA recommends for its largest cards.
 _WORKSPACE_BYTES = 32 << 20
@@ -78,6 +78,11 @@ def call_blas(
     planner.call("cublas", call, planner.scratch_bytes(size), *arguments)
 
 
+def _split(alpha: Source) -> tuple[Uniform, Source]:
+    """What a library can apply, which is a number, and what is left."""
+    return (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
+
+
 def add_scaled(
     planner: Planner,
     shape: Shape,
@@ -90,7 +95,7 @@ def add_scaled(
         add(target, alpha.value, float(outcome.accumulate))
         return
     product = scratch_region(planner, outcome.out.element, shape)
-    early, late = (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
+    early, late = _split(outcome.alpha)
     add(stored(planner, shape, product), early.value, 0.0)
     add_outcome(planner, shape, product, outcome._replace(alpha=late))
 
@@ -166,10 +171,10 @@ def add_library_gram(
     """One triangle is mirrored, since a whole product need not be symmetric to the last bit."""
     element, shape = x.element, (columns, columns)
     square = scratch_region(planner, element, shape)
-    alpha = outcome.alpha
-    early, late = (alpha, ONE) if isinstance(alpha, Uniform) else (ONE, alpha)
+    early, late = _split(outcome.alpha)
+    is_addressable = max(offset_of((rows, columns), map(abs, x.strides)), columns**2) < _MOST_OFFSET
     # syrk does not cut the depth, so on a tall matrix it is slow and its sums drift.
-    if element is element.compute and rows <= _TALLEST_SYRK * columns:
+    if element is element.compute and rows <= _TALLEST_SYRK * columns and is_addressable:
         syrk, source = wrappers("cublas", element).syrk, stored(planner, (rows, columns), x)
         problem = (wrappers("cublas").FILL_MODE_UPPER, not source.by_rows, columns, rows)
 

@@ -11,17 +11,19 @@ from ..plan import Planner
 from ..shapes import Shape, ceil_div, power_above, round_up
 from .boxes import SECTOR_BYTES
 from .matrices import Outcome, add_compact_copy, matrix_arguments
-from .products import LONGEST_SUM, add_parts, tiling_of
+from .products import DECLARED_BYTES, add_parts, tiling_of
 from .regions import Region, whole
 
+# Of the rows that a thread adds one by one. More would drift in float32.
+_LONGEST_SUM = 2048
 _STAGE_BYTES = 66 << 10
-# What the kernel declares itself, and the packets by which a stage's two parts may be shifted.
-_DECLARED_BYTES, _SLACK_BYTES = 1 << 10, 4 * PACKET_BYTES
+# The packets by which a stage's two parts may be shifted.
+_SLACK_BYTES = 4 * PACKET_BYTES
 
 
 def chain_fits(shared_bytes: int, columns: int, element: ElementType) -> bool:
     stage = columns * element.size + 2 * _SLACK_BYTES
-    return columns <= THREADS * CHAIN_CELLS and STAGES * stage + _DECLARED_BYTES <= shared_bytes
+    return columns <= THREADS * CHAIN_CELLS and STAGES * stage + DECLARED_BYTES <= shared_bytes
 
 
 def add_chain(
@@ -35,7 +37,7 @@ def add_chain(
     crowded = team < WARP and columns * element.size % SECTOR_BYTES == 0
     flat = x.strides == (columns, int(columns > 1)) and not crowded
     pitch = columns if flat else round_up(columns, lanes) + lanes * crowded
-    room = min(_STAGE_BYTES, (device.shared_bytes - _DECLARED_BYTES) // STAGES)
+    room = min(_STAGE_BYTES, (device.shared_bytes - DECLARED_BYTES) // STAGES)
     height = max(min((room - _SLACK_BYTES) // ((pitch + 1) * element.size), rows), 1)
     if teams < height < rows:
         height -= height % teams
@@ -46,7 +48,7 @@ def add_chain(
 
     signature = BUILT_IN.signature("chain_rows", element)
     resident = planner.context.function(signature).resident_blocks(block)
-    blocks = min(ceil_div(rows, height), round_up(ceil_div(rows, teams * LONGEST_SUM), resident))
+    blocks = min(ceil_div(rows, height), round_up(ceil_div(rows, teams * _LONGEST_SUM), resident))
     if w is not None and w.strides != (1,):
         w = add_compact_copy(planner, (rows,), w)
     parts, bits = planner.scratch(element.compute, blocks * columns), team.bit_length() - 1

@@ -19,7 +19,7 @@ from ..dtypes import ElementType
 from ..launch import Address, Fixed
 from ..loader import BUILT_IN
 from ..plan import Planner
-from ..shapes import Shape, ceil_div, power_above, round_up
+from ..shapes import Shape, ceil_div, power_above, power_below, round_up
 from .boxes import SECTOR_BYTES, Axes
 from .matrices import (
     Outcome,
@@ -39,13 +39,16 @@ _STEP_COST, _WRITE_COST, _PART_COST = 80, 1500, 4000
 _JOB_COST, _LAUNCH_COST = 2500, 4000
 # The smallest tile that gives each warp a patch.
 _LEAST_HEIGHT, _LEAST_WIDTH = 2 * PATCH, 4 * PATCH
-# The most rows that a patch takes at a time.
-_STEP, _LEAST_STAGES = 8, 8
+# The most rows that a tile, and a patch, take at a time.
+_PATCH_STEP = 8
+_STEP, _LEAST_STAGES = 16, 8
 _LEAST_STRETCH, _MOST_STRETCH = 32, 1 << 30
 # Float32 sums of more terms than this would drift.
-LONGEST_SUM = 1 << 15
+_LONGEST_SUM = 1 << 15
 # Up to these rows and columns, a Gram matrix is quickest as one launch that computes both halves.
 _TINY_GRAM = (256, 64)
+# Room for the shared memory that a kernel declares itself.
+DECLARED_BYTES = 1 << 10
 _MOST_LAYERS = 1 << 16
 _PARTS_PER_THREAD = 8
 
@@ -128,7 +131,7 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
     row_bytes = _panel_bytes(patches * PATCH, x.element)
     tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
     _, tiling = _stretched(planner, tiling, x.element, teams)
-    tiling, block = _staged(planner, tiling, row_bytes, teams * _STEP)
+    tiling, block = _staged(planner, tiling, row_bytes, max(teams * _PATCH_STEP, _STEP))
     parts = _parts(planner, tiling, x.element)
     blocks = launch_limit(planner, tiling.jobs)
     planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
@@ -177,9 +180,9 @@ def _add_tiles(
 
 def _staged(planner: Planner, tiling: Tiling, row_bytes: int, unit: int) -> tuple[Tiling, Block]:
     """Stages are multiples of `unit` rows, and short enough that the first soon arrives."""
-    fitting = planner.context.device.shared_bytes // (STAGES * row_bytes)
+    fitting = (planner.context.device.shared_bytes - DECLARED_BYTES) // (STAGES * row_bytes)
     wanted = round_up(max(ceil_div(tiling.stretch, _LEAST_STAGES), _LEAST_STRETCH), unit)
-    rows = min(fitting // unit * unit or fitting // _STEP * _STEP, wanted)
+    rows = min(fitting // unit * unit or power_below(fitting), wanted)
     return tiling._replace(stage_rows=rows), Block(THREADS, STAGES * rows * row_bytes)
 
 
@@ -201,7 +204,7 @@ def _stretched(
         min(spare_bytes(planner) // part_bytes, depth // _LEAST_STRETCH),
         ceil_div(depth, _MOST_STRETCH),
     )
-    least = min(ceil_div(depth, LONGEST_SUM * teams), most)
+    least = min(ceil_div(depth, _LONGEST_SUM * teams), most)
     stretches = min(range(least, min(least + resident, most) + 1), key=cost)
     stretch = round_up(ceil_div(depth, stretches), _STEP)
     stretches = ceil_div(depth, stretch)

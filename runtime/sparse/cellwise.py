@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ..array import Array
 from ..csr import CsrMatrix, Stored, require_indexable
 from ..dispatch import protocol
@@ -12,13 +14,16 @@ from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
 from ..operations.direct import new_array
-from ..operations.operands import as_value, shared_context
+from ..operations.operands import shared_context
 from ..operations.results import converted, filled
-from ..shapes import broadcast_shape
+from ..shapes import Shape, broadcast_shape
+from .exchange import mixed_values
 from .structure import NEW_PATTERN, entries_of, launch_items, picked, without_zeros
 
 # With a dense operand, as in SciPy, these leave implicit zeros alone: by where the CSR one stands.
 _SCALING = {"multiply": (0, 1), "divide": (0,), "subtract_nonzero": (0,)}
+# With a 0-d array, these are dense whatever its value.
+_SHIFTING = ("add", "subtract")
 # Finite and not 0 in every precision.
 _ORDINARY = (2.0**-14, 2.0**15)
 
@@ -26,31 +31,48 @@ _ORDINARY = (2.0**-14, 2.0**15)
 @protocol
 def csr_apply(kernel: str, operands: tuple[Any, ...], out: Array | None, name: str) -> Any:
     context = shared_context(name, (*operands, out))
-    given: list[Any] = [
-        one if isinstance(one, CsrMatrix) else as_value(name, "an operand", one, context)
-        for one in operands
-    ]
-    shapes = {f"operand {i + 1}": getattr(one, "shape", ()) for i, one in enumerate(given)}
-    shape = broadcast_shape(name, shapes)
-    sparse = [place for place, one in enumerate(given) if isinstance(one, CsrMatrix)]
-    result = None
-    if any(isinstance(one, Array) for one in given):
-        if sparse[0] in _SCALING.get(kernel, ()) and given[sparse[0]].shape == shape:
-            result = _on_pattern(kernel, given, sparse[0], name)
-    elif all(given[place].shape == shape for place in sparse) and _keeps_zero(kernel, given, name):
-        if len(sparse) == 1:
-            result = _on_pattern(kernel, given, sparse[0], name)
-        elif len(sparse) == 2:
-            result = _on_union(kernel, given, sparse, name)
-    elif kernel == "multiply" and len(sparse) == 2:
-        # A sparse row or column is small when dense.
-        for large, small in (given, given[::-1]):
-            if large.shape == shape:
-                result = _on_pattern(kernel, [large, small.to_dense()], 0, name)
+    if isinstance(out, CsrMatrix):
+        raise TypeError(f"{name}: a CSR matrix cannot be changed, so out must be dense")
+    values = mixed_values(name, {f"operand {i}": one for i, one in enumerate(operands, 1)}, context)
+    shape = broadcast_shape(name, {key: getattr(one, "shape", ()) for key, one in values.items()})
+    result = _sparse_result(kernel, list(values.values()), shape, name) if len(shape) == 2 else None
     if result is None:
-        dense = (one.to_dense() if isinstance(one, CsrMatrix) else one for one in given)
+        dense = (one.to_dense() if isinstance(one, CsrMatrix) else one for one in values.values())
         return apply(kernel, tuple(dense), out, name)
     return result if out is None else result.to_dense(out)
+
+
+def _sparse_result(kernel: str, operands: list[Any], shape: Shape, name: str) -> CsrMatrix | None:
+    places = [place for place, one in enumerate(operands) if isinstance(one, CsrMatrix)]
+    arrays = [one for one in operands if isinstance(one, Array)]
+    scales = bool(arrays) and places[0] in _SCALING.get(kernel, ())
+    if not scales:
+        if len(places) > 2 or any(one.ndim or kernel in _SHIFTING for one in arrays):
+            return None
+        if arrays:
+            refuse_in_capture(
+                f"`{name}` of a CSR matrix and a 0-d array, whose value decides the result's kind,"
+            )
+        numbers = [float(one) if isinstance(one, Array) else one for one in operands]
+        if not _keeps_zero(kernel, numbers, name):
+            return None
+    for place in places:
+        operands[place] = _stretched(operands[place], shape)
+    x, y = operands[places[0]], operands[places[-1]]
+    is_square = kernel == "multiply" and (x._stored.pattern, x._flipped) == (
+        y._stored.pattern,
+        y._flipped,
+    )
+    if len(places) == 1 or is_square:
+        return _on_pattern(kernel, operands, places[0], name)
+    return _on_union(kernel, operands, places, name)
+
+
+def _stretched(x: CsrMatrix, shape: Shape) -> CsrMatrix:
+    for axis in range(2):
+        if x.shape[axis] != shape[axis]:
+            x = x.take(np.zeros(shape[axis], np.int64), axis)
+    return x
 
 
 def _keeps_zero(kernel: str, operands: list[Any], name: str) -> bool:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
-from ..array import ArrayLike, HostArray
+from ..array import Array, ArrayLike, HostArray
 from ..context import Context, current_context
 from ..csr import CsrMatrix, Stored, require_indexable
 from ..dispatch import operation, protocol
-from ..dtypes import DTypeLike, ElementType, element_type, held_as
+from ..dtypes import FLOAT64, DTypeLike, ElementType, element_type, held_as
 from ..memory.recording import refuse_in_capture
 from ..operations.host_data import host_array, is_scipy_sparse, natural_type
-from ..operations.operands import as_array, floating_type
+from ..operations.operands import as_values, floating_type
 from ..operations.pickling import require_format
 from ..operations.results import converted
 from ..operations.transfer import upload
+from ..shapes import as_shape
 from .structure import NEW_PATTERN, compressed, pattern_from_host, uploaded_indices
 
 FORMAT_VERSION = 1
@@ -42,29 +43,32 @@ def new_csr(data: Any, shape: Any, dtype: DTypeLike | None) -> CsrMatrix:
 
 @protocol
 def as_csr(name: str, label: str, x: Any, dtype: DTypeLike | None) -> CsrMatrix:
+    element = None if dtype is None else floating_type(name, dtype, FLOAT64)
     if is_scipy_sparse(x):
-        element = None if dtype is None else element_type(name, dtype)
         return uploaded_csr(name, label, x, current_context(), element)
     if isinstance(x, CsrMatrix):
         return x if dtype is None else csr_astype(name, x, dtype)
-    dense = as_array(name, label, x)
+    dense = x if isinstance(x, Array) else upload(name, label, x, current_context(), element)
     if dense.ndim != 2:
         raise ValueError(f"{name}: {label} must be a matrix, not of shape {dense.shape}")
     own = dense._form.element if dense._form.element.floating else dense.context.default_float
-    return compressed(name, converted(dense, floating_type(name, dtype, own)))
+    return compressed(name, converted(dense, element or own))
 
 
 @protocol
 def csr_astype(name: str, x: CsrMatrix, dtype: DTypeLike) -> CsrMatrix:
     element = floating_type(name, dtype, x._form.element)
-    return x._with_values(converted(x._stored.values, element))
+    return x if element is x._form.element else x._with_values(converted(x._stored.values, element))
 
 
 def _from_parts(parts: tuple[Any, ...], shape: Any, dtype: DTypeLike | None) -> CsrMatrix:
     from scipy import sparse
 
     name, context = "CsrMatrix", current_context()
-    if len(parts) not in (2, 3) or (len(parts) == 2 and len(np.atleast_1d(parts[1])) != 2):
+    if len(parts) == 2 and not any(map(np.iterable, parts)):
+        return _from_parts(((), ((), ())), as_shape(name, parts), dtype)
+    is_pair = len(parts) == 2 and isinstance(parts[1], Sized) and len(parts[1]) == 2
+    if len(parts) != 3 and not is_pair:
         raise ValueError("CsrMatrix: give (values, indices, indptr) or (values, (rows, columns))")
     values = host_array(name, "values", parts[0])
     element = floating_type(name, dtype, _natural_float(name, "values", values, context))
@@ -99,14 +103,22 @@ def _valid(name: str, label: str, make: Callable[[], Any]) -> Any:
         raise ValueError(f"{name}: {label} is not a valid sparse matrix: {error}") from None
 
 
-def _tidy(matrix: Any) -> Any:
+def _tidy(matrix: Any, element: ElementType) -> Any:
     """As sorted CSR with no repeats. The user's arrays stay as they are, and no flag is trusted."""
     from scipy import sparse
 
+    # Repeats are summed in a type that is not narrower than the one that will hold them.
+    wide = (
+        matrix.dtype
+        if matrix.dtype == bool
+        else np.result_type(matrix.dtype, element.compute.numpy)
+    )
     if matrix.format == "coo":
-        matrix = sparse.coo_array((matrix.data, (matrix.row, matrix.col)), matrix.shape)
+        matrix = sparse.coo_array(
+            (matrix.data.astype(wide, copy=False), matrix.coords), matrix.shape
+        )
     elif matrix.format in ("csr", "csc", "bsr"):
-        matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+        matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape, wide)
         # SciPy checks this only where there are values.
         if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
             raise ValueError("indptr must not fall")
@@ -127,10 +139,21 @@ def uploaded_csr(
     require_indexable(name, matrix.shape)
     natural = _natural_float(name, label, np.empty(0, matrix.dtype), context)
     element = floating_type(name, element, natural)
-    tidy = _valid(name, label, lambda: _tidy(matrix))
+    tidy = _valid(name, label, lambda: _tidy(matrix, element))
     require_indexable(name, tidy.shape, tidy.nnz)
     pattern = pattern_from_host(tidy.shape[1], tidy.indptr, uploaded_indices(context, tidy.indices))
     return CsrMatrix._of(Stored(pattern, upload(name, label, tidy.data, context, element)))
+
+
+def mixed_values(name: str, arguments: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """As `as_values`, for operands among which may be CSR matrices, also SciPy's."""
+    sparse = {
+        label: one if isinstance(one, CsrMatrix) else uploaded_csr(name, label, one, context)
+        for label, one in arguments.items()
+        if isinstance(one, CsrMatrix) or is_scipy_sparse(one)
+    }
+    stand_ins = {label: one._stored.values for label, one in sparse.items()}
+    return as_values(name, {**arguments, **stand_ins}, context) | sparse
 
 
 def _in_scipy(stored: Stored) -> Any:

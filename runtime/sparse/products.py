@@ -7,6 +7,7 @@ from typing import Any
 
 from ..array import Array
 from ..csr import CsrMatrix, Stored
+from ..dtypes import FLOAT64
 from ..forms import dense_form
 from ..operations.cellwise import apply
 from ..operations.outcomes import Delivery
@@ -87,17 +88,19 @@ def gram(delivery: Delivery, x: CsrMatrix) -> Array:
         half = multiply_csr(Delivery(delivery.name, 0.5), wide.T, wide).to_dense()
         return delivery.finish(result, apply("add", (half, half.T), None, delivery.name))
 
+    # In float64, since a column's terms are added one by one.
     by_columns, by_rows = x.T._by_rows(), x._by_rows()
     arrays = {
         "column_starts": by_columns.pattern.starts,
         "rows": by_columns.pattern.indices,
-        "column_values": by_columns.values,
+        "column_values": converted(by_columns.values, FLOAT64),
         "row_starts": by_rows.pattern.starts,
         "columns": by_rows.pattern.indices,
-        "row_values": by_rows.values,
+        "row_values": converted(by_rows.values, FLOAT64),
     }
 
     def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
         add_sparse_gram(planner, size, entries, given, outcome)
 
-    return delivery.run(("csr",), arrays, result, add)
+    sums = dense_form(x.context, FLOAT64, result.shape)
+    return delivery.finish(result, Delivery(delivery.name).run(("csr",), arrays, sums, add))

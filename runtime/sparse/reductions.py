@@ -16,7 +16,7 @@ from ..dtypes import FLOAT64, INT64, DTypeLike
 from ..forms import dense_form
 from ..operations.operands import arithmetic_type, shared_context
 from ..operations.outcomes import Delivery
-from ..operations.results import check_out, converted, copy_into, filled
+from ..operations.results import check_out, converted, delivered, filled
 from ..operations.sequences import counting
 from ..plan import Planner
 from ..planning.matrices import Outcome, as_column
@@ -145,11 +145,7 @@ def csr_reduce(
     else:
         pattern = x._stored.pattern.derived(_as_one_row)
         found = _METHODS[name](_Lines(name, pattern, x._stored.values, math.prod(x.shape)), ddof)
-    result = converted(found, element).reshape(shape)
-    if out is None:
-        return result
-    copy_into(out, result)
-    return out
+    return delivered(converted(found, element).reshape(shape), out)
 
 
 def _as_one_row(pattern: Pattern) -> Pattern:

@@ -13,6 +13,7 @@ from ..dispatch import protocol
 from ..dtypes import INT32
 from ..memory.recording import refuse_in_capture
 from ..operations.direct import new_array
+from ..operations.host_data import host_array
 from ..operations.indexed import host_indices
 from ..operations.operands import shared_context
 from ..operations.shape import concatenate
@@ -30,6 +31,8 @@ def csr_getitem(name: str, x: CsrMatrix, key: Any) -> CsrMatrix | Array:
     items[gaps[0] : gaps[0] + 1] = [slice(None)] * (2 - sum(one is not Ellipsis for one in items))
     if len(items) > 2 or len(gaps) > 1:
         raise IndexError(f"{name}: too many indices for a matrix of shape {x.shape}")
+    if any(item is None for item in items):
+        raise IndexError(f"{name}: a CSR matrix cannot get another axis")
     if all(map(is_index_array, items)):
         raise IndexError(f"{name}: only one axis at a time can take an array of indices")
     rows, columns = (_chosen(name, *pair) for pair in zip(items, x.shape, strict=True))
@@ -50,7 +53,11 @@ def _chosen(name: str, item: Any, size: int) -> range | HostArray:
     if not is_index_array(item):
         index = position(name, item, size)
         return range(index, index + 1)
-    indices = host_indices(name, item, size).astype(np.int64)
+    if (mask := host_array(name, "indices", item)).dtype == bool:
+        if mask.shape != (size,):
+            raise IndexError(f"{name}: a mask of shape {mask.shape} does not fit an axis of {size}")
+        return np.flatnonzero(mask)
+    indices = host_indices(name, mask, size).astype(np.int64)
     if indices.ndim != 1:
         raise IndexError(f"{name}: indices of a CSR matrix must have one axis, not {indices.shape}")
     return np.where(indices < 0, indices + size, indices)
