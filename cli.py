@@ -178,7 +178,7 @@ def show(name: str, build_dir: Path | None) -> None:
 
 @main.command()
 def doctor() -> None:
-    """Check the compiler, sources, driver, GPUs and build, and say how to mend each problem."""
+    """Check the compiler, sources, driver, GPUs, libraries and build, with a fix for each fault."""
     findings: list[tuple[str, str, bool]] = []
     try:
         findings.append(("compiler", f"NVRTC {Nvrtc(build.DEFAULT_ARCHITECTURE).version}", False))

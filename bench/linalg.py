@@ -35,6 +35,8 @@ def run_problems(
 
 
 def _takes(library: Library, problem: Problem) -> bool:
+    if library.spelling in problem.lacking:
+        return False
     if isinstance(library, Vendor):
         return library.spelling in problem.own
     return problem.compiles or not isinstance(library, CompiledTorch)

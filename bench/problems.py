@@ -30,6 +30,8 @@ class Problem:
     # Whether memory bounds it, so that a floor means something, and whether torch.compile takes it.
     has_floor: bool = False
     compiles: bool = True
+    # The spellings of libraries that lack the operation.
+    lacking: tuple[str, ...] = ()
 
 
 @lru_cache(maxsize=1)
@@ -157,6 +159,38 @@ def csr_mmchain(rows: int, columns: int, entries: int, **settings: Any) -> Probl
     )
 
 
+def csr_chores(rows: int, columns: int, entries: int) -> Iterator[Problem]:
+    """Operations besides products. A sparse result is checked by its values."""
+    matrix, name = partial(_csr, rows, columns, entries, ""), _csr_name(rows, columns, entries)
+    works: dict[str, Function] = {
+        "row sums": lambda _, x, y: x.sum(axis=1),
+        "column sums": lambda _, x, y: x.sum(axis=0),
+        "add": lambda _, x, y: (x + y).data,
+        "slice": lambda _, x, y: x[rows // 4 :, : columns // 2].data,
+    }
+    for work, function in works.items():
+        yield Problem(
+            f"{work}, {name}",
+            lambda: [matrix(), matrix()[::-1]],
+            function,
+            listed=False,
+            compiles=False,
+            lacking=("torch",),
+        )
+
+
+def cholesky(size: int) -> Problem:
+    def inputs() -> list[Any]:
+        (a,) = _dense((size, size))
+        return [a + a.T + np.eye(size, dtype=a.dtype) * 6 * size**0.5]
+
+    own = {"precast": lambda xp, a: xp.cholesky(a)}
+    name = f"cholesky, {_size(size, size)}"
+    return Problem(
+        name, inputs, lambda xp, a: xp.linalg.cholesky(a), own, listed=False, compiles=False
+    )
+
+
 def listed_problems() -> Iterator[Problem]:
     yield product((32, 32), (32, 32), target=Target("PyTorch", 1.2))
     yield product((4096, 4096), (4096, 4096), target=Target("peer", 0.97))
@@ -203,10 +237,12 @@ def seeded_problems(seed: int) -> Iterator[Problem]:
     yield lstsq(size(200, 2000), size(4, 40), **other)
     yield solve(size(20, 200))
     yield solve(size(1000, 3000))
+    yield cholesky(size(1000, 3000))
     rows, columns = size(20_000, 400_000), size(5_000, 200_000)
     for width in (1, size(2, 20), size(30, 200)):
         yield csr_product(rows, columns, 8_000_000, width, **other)
     yield csr_mmchain(rows, columns, 8_000_000, **other)
+    yield from csr_chores(rows, columns, 8_000_000)
     for skew in (POWER_LAW, LONG_ROW):
         for width in (1, 16):
             yield csr_product(1 << 18, 1 << 22, 9_000_000, width, skew, **other)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,9 +48,16 @@ def read_arrays(path: Path) -> list[Any]:
         if kind == ".npz":
             return _read_archive(path)
         with (gzip.open if kind == ".mtx.gz" else open)(path, "rt", encoding="utf-8-sig") as text:
-            return [scipy_io.mmread(io.StringIO(text.read() + "\n"), spmatrix=False)]
+            return [_read_matrix_market(text.read())]
     except (ValueError, EOFError, KeyError, zipfile.BadZipFile, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is not a whole {kind} file of numbers: {error}") from error
+
+
+def _read_matrix_market(text: str) -> Any:
+    # SciPy would read 1,5 as 1, and Fortran's 1.5D3 as 1.5.
+    if odd := re.search(r"^[^%\n]*[,dD].*", text, re.MULTILINE):
+        raise ValueError(f"write numbers like 1.5e3, not as in the line {odd[0]!r}")
+    return scipy_io.mmread(io.StringIO(text + "\n"), spmatrix=False)
 
 
 def _read_archive(path: Path) -> list[Any]:

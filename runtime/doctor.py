@@ -1,14 +1,16 @@
-"""What `gen doctor` reports: the driver, the GPUs and the state of the build."""
+"""What `gen doctor` reports: the driver, the GPUs, the libraries and the state of the build."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..generated.binding import LibraryError
 from .context import Context, default_device
 from .devices import driver
 from .dtypes import BY_SUFFIX
 from .errors import BuildError, DeviceError
+from .handles import LIBRARIES, wrappers
 from .loader import BUILT_IN
 
 
@@ -41,11 +43,21 @@ def examine() -> Iterator[Finding]:
     except DeviceError as error:
         yield Finding("driver", str(error), problem=default != "sim")
         names = [name for name in names if not name.startswith("cuda")]
+    yield from map(_examine_library, LIBRARIES)
     built = sorted(path.name for path in BUILT_IN.folder.glob("*") if path.is_dir())
     yield Finding("builds", f"{', '.join(built) or 'none'} in {BUILT_IN.folder}")
     for name in dict.fromkeys(names):
         finding = _examine_build(name)
         yield finding._replace(problem=finding.problem and name == default)
+
+
+def _examine_library(name: str) -> Finding:
+    """They are optional, so one that is missing is no problem."""
+    library = wrappers(name).LIBRARY
+    try:
+        return Finding(library.title, library.loaded._name)
+    except LibraryError as error:
+        return Finding(library.title, str(error))
 
 
 def _examine_build(name: str) -> Finding:

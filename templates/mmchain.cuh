@@ -5,7 +5,7 @@
 #pragma once
 
 #include "constants.cuh"
-#include "pipeline.cuh"
+#include "staging.cuh"
 #include "warp.cuh"
 
 // The sum over a team, for each of its threads. Successive calls alternate between two `of_warps`.
@@ -76,7 +76,7 @@ DEVICE void chain_rows(const RowStream& stream, const Operand<T>& x, const Strid
     own.factors[i] = column < width ? C(read_cell<T>(v.source + column * v.map.stride)) : C(0);
   }
 
-  pipeline(
+  pipeline<false>(
       int((chunks - blockIdx.x + gridDim.x - 1) / gridDim.x),
       [&](int step, u32 stage) {
         T* panel = panels + stage * stream.stage_cells;

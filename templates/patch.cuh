@@ -38,7 +38,7 @@ template <class T> struct Patch {
 #ifdef FLOAT64_TENSOR_CORES
   using Sum = double;
   // Rows of the panels that one `add` takes.
-  static constexpr u32 STEP = 4, SHAPE = 4, CHUNK = 16;
+  static constexpr u32 STEP = 8;
   using Left = Factor<T, 2, STEP / 4>;
   using Right = Left;
   static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
@@ -50,35 +50,12 @@ template <class T> struct Patch {
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
 #if __CUDA_ARCH__ >= 900
-      if constexpr (SHAPE == 4) {
-#pragma unroll
-        for (int l = 0; l < STEP / 4; ++l)
-          asm volatile(
-              "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
-              " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-              : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
-                "+d"(sums[1][2 + odd])
-              : "d"(Sum(x(l, 0))), "d"(Sum(x(l, 1))), "d"(Sum(y(l, odd))));
-      } else if constexpr (SHAPE == 8) {
-#pragma unroll
-        for (int l = 0; l < STEP / 4; l += 2)
-          asm volatile(
-              "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
-              " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-              : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]),
-                "+d"(sums[1][2 + odd])
-              : "d"(Sum(x(l, 0))), "d"(Sum(x(l, 1))), "d"(Sum(x(l + 1, 0))), "d"(Sum(x(l + 1, 1))),
-                "d"(Sum(y(l, odd))), "d"(Sum(y(l + 1, odd))));
-      } else {
-        asm volatile(
-            "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64"
-            " {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, "
-            "%2, %3};"
-            : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
-            : "d"(Sum(x(0, 0))), "d"(Sum(x(0, 1))), "d"(Sum(x(1, 0))), "d"(Sum(x(1, 1))),
-              "d"(Sum(x(2, 0))), "d"(Sum(x(2, 1))), "d"(Sum(x(3, 0))), "d"(Sum(x(3, 1))),
-              "d"(Sum(y(0, odd))), "d"(Sum(y(1, odd))), "d"(Sum(y(2, odd))), "d"(Sum(y(3, odd))));
-      }
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+d"(sums[0][odd]), "+d"(sums[0][2 + odd]), "+d"(sums[1][odd]), "+d"(sums[1][2 + odd])
+          : "d"(Sum(x(0, 0))), "d"(Sum(x(0, 1))), "d"(Sum(x(1, 0))), "d"(Sum(x(1, 1))),
+            "d"(Sum(y(0, odd))), "d"(Sum(y(1, odd))));
 #else
 #pragma unroll
       for (int turn = 0; turn < STEP / 4 * ROWS; ++turn) {
@@ -95,7 +72,7 @@ template <class T> struct Patch {
   using Sum = Compute<T>;
   using Left = Factor<T, ROWS, 1>;
   using Right = Factor<T, COLUMNS, 1>;
-  static constexpr u32 STEP = 1, CHUNK = 4;
+  static constexpr u32 STEP = 1;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
 

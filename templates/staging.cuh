@@ -105,3 +105,28 @@ template <class T> DEVICE void copy_stream(T* to, u64 from, u32 cells) {
     copy_ahead<LANES>(to + i, from + i * sizeof(T));
   }
 }
+
+// Calls `fetch(step, stage)` STAGES - 1 steps before `use(step, stage)`, with one barrier a step.
+// If STAGGERED, half of the warps fetch after they compute, so that the arithmetic units never
+// stand still. `use` must then have no barrier of its own.
+template <bool STAGGERED, class Fetch, class Use>
+DEVICE void pipeline(int steps, Fetch fetch, Use use) {
+  constexpr int AHEAD = STAGES - 1;
+  const bool late = STAGGERED && threadIdx.x >= THREADS / 2;
+#pragma unroll 1
+  for (int step = -AHEAD; step < steps; ++step) {
+    if (step >= 0) {
+#if __CUDA_ARCH__ >= 800
+      asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+#endif
+      __syncthreads();
+    }
+    if (!late && step + AHEAD < steps) fetch(step + AHEAD, u32(step + AHEAD) % STAGES);
+    if (step >= 0) use(step, u32(step) % STAGES);
+    if (late && step + AHEAD < steps) fetch(step + AHEAD, u32(step + AHEAD) % STAGES);
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+  }
+  __syncthreads();
+}

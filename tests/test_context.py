@@ -10,6 +10,7 @@ import pytest
 
 from precast import runtime as rt
 from precast.generated.records import Cells, Divisor
+from precast.runtime.devices.base import Block
 from precast.runtime.dtypes import FLOAT32, FLOAT64
 from precast.runtime.launch import Address, Launch, Operand
 from precast.runtime.loader import BUILT_IN
@@ -115,7 +116,7 @@ def test_launches_are_checked_against_the_signature(sim):
         "x": Operand(1.0),
         "out": operand(FLOAT32),
     }
-    Launch(sim, signature, 1, good)
+    Launch(sim, signature, 1, Block(), good)
     for change, words in [
         ({"x": operand(FLOAT64)}, "argument x: expected float32"),
         ({"cells": 4}, "argument cells: expected Cells"),
@@ -123,7 +124,7 @@ def test_launches_are_checked_against_the_signature(sim):
         ({"y": Operand(1.0)}, "takes"),
     ]:
         with pytest.raises(TypeError, match=f"negative_f.*{words}"):
-            Launch(sim, signature, 1, good | change)
+            Launch(sim, signature, 1, Block(), good | change)
 
 
 def test_threads_share_a_context(context):

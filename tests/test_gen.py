@@ -18,6 +18,16 @@ from tests.support import copy_sources, run
 
 BUILT = BUILT_IN.folder
 ADD = "from precast import runtime as rt; x = rt.asarray([1, 2], 'f'); print((x + x).numpy())"
+# These kernels have code of their own for each generation of cards.
+PRODUCTS = """
+import numpy as np
+from precast import runtime as rt
+a = np.random.default_rng(0).integers(-2, 3, (301, 150)).astype("f")
+x = rt.asarray(a)
+assert (rt.gram(x).numpy() == a.T @ a).all()
+assert (rt.matmul(x, x.T, impl="kernel").numpy() == a @ a.T).all()
+assert (rt.mmchain(x, x[0]).numpy() == a.T @ (a @ a[0])).all()
+"""
 # Makes `precast` the copy, wherever the real one is installed.
 AS_COPY = """
 import sys, types
@@ -196,15 +206,18 @@ def test_a_gpu_build_needs_no_gpu_and_spills_no_register(checkout):
 @pytest.mark.parametrize("architecture", [ALL_ARCHITECTURES[0], ALL_ARCHITECTURES[-1]])
 def test_every_family_compiles_for_the_oldest_and_newest_cards(architecture):
     for module in render(PRECAST).modules:
-        if module.suffix == "b" or module.name == "indexed_l":
+        if module.suffix == "b" or module.name in ("indexed_l", "csr_i", "csr_d", "solvers_d"):
             assert set(Nvrtc(architecture).compile(module).resources) >= set(module.functions)
 
 
 @pytest.mark.gpu
-def test_a_build_for_an_older_card_runs_through_ptx(checkout):
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80"])
+def test_a_build_for_an_older_card_runs_through_ptx(checkout, architecture):
     assert "built only for sim" in checkout.add("cuda:0")
-    checkout.gen("build", "--arch", "sm_75", "--precision", "f")
+    checkout.gen("build", "--arch", architecture, "--precision", "f")
     assert checkout.add("cuda:0") == "[2. 4.]"
+    done = run(checkout.command(PRODUCTS), PRECAST_DEVICE="cuda:0")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.gpu

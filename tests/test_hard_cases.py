@@ -14,8 +14,7 @@ def whole_numbers(*shape):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(F)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cuda:0"])
+@pytest.mark.on_gpu
 def test_more_than_two_billion_cells(context):
     column, row = rt.zeros((65537, 1), "f"), rt.zeros((1, 32768), "f")
     column[-1], row[0, -1] = 2, 3
@@ -71,8 +70,7 @@ def test_long_sums_do_not_stall(context):
     assert rt.ones((16778216, 2), "f").sum(axis=0).numpy().tolist() == [16778216] * 2
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cuda:0"])
+@pytest.mark.on_gpu
 def test_long_sums_do_not_drift(context):
     cells, tenth = 1 << 26, float(np.float32(0.1))
     x = rt.full(cells, 0.1, "f")

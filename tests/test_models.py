@@ -13,6 +13,7 @@ from sklearn.svm import LinearSVC
 
 from tests.support import ROOT, run
 
+BANNER = "%%MatrixMarket matrix array real general"
 RNG = np.random.default_rng(0)
 X = RNG.normal(1, 1, (200, 7)) * (RNG.random((200, 7)) < 0.4) * np.geomspace(0.1, 10, 7)
 Y = X @ RNG.normal(size=7) + RNG.normal(3, 2, 200)
@@ -104,6 +105,7 @@ def test_svm_on_files(device, tmp_path, kind):
     [
         ("l2svm", "x.csv", lambda path: path.write_text("1,2"), "must be a .npy"),
         ("l2svm", "x.mtx", lambda path: path.write_text("1,2"), "not a whole .mtx"),
+        ("l2svm", "x.mtx", lambda path: path.write_text(f"{BANNER}\n1 2\n1,5\n2"), "1,5"),
         ("l2svm", "x.npz", lambda path: path.write_text("1,2"), "not a whole .npz"),
         ("l2svm", "x.npz", lambda path: np.savez(path, a=X, b=Y), "or X and y"),
         ("l2svm", "x.npy", lambda path: np.save(path, X), "two classes"),

@@ -13,7 +13,6 @@ from tests.support import assert_matches, evict_all, is_evicted
 VALUES = np.arange(24.0).reshape(2, 3, 4)
 F = np.dtype(np.float32)
 DELAY_CYCLES = 100_000_000
-on_gpu = pytest.mark.parametrize("device", [pytest.param("cuda:0", marks=pytest.mark.gpu)])
 both_protocols = pytest.mark.parametrize("protocol", ["dlpack", "interface"])
 
 
@@ -54,10 +53,11 @@ def test_pytorch_both_ways(context, torch, dtype):
     assert_matches(rt.from_dlpack(tensor[:0]), expected.T[:0, ::2], dtype)
 
 
-@on_gpu
+@pytest.mark.on_gpu
 @both_protocols
-def test_cupy_both_ways(context, cupy, protocol):
-    theirs = cupy.asarray(VALUES)
+@pytest.mark.parametrize("suffix", "dfh")
+def test_cupy_both_ways(context, cupy, protocol, dtype):
+    theirs = cupy.asarray(VALUES, dtype)
     view = theirs[::-1, 1:, ::2]
     ours = rt.asarray(view if protocol == "dlpack" else only_interface(view))
     ours += 100
@@ -67,7 +67,7 @@ def test_cupy_both_ways(context, cupy, protocol):
     assert context.stats().allocations == 0
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_jax_both_ways(context, suffix, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
@@ -81,7 +81,7 @@ def test_jax_both_ways(context, suffix, monkeypatch):
     assert_matches(ours, 2 * VALUES + 2, x.dtype)
 
 
-@on_gpu
+@pytest.mark.on_gpu
 @both_protocols
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_an_import_waits_for_its_producers_stream(context, torch, cupy, protocol, library):
@@ -96,7 +96,7 @@ def test_an_import_waits_for_its_producers_stream(context, torch, cupy, protocol
             assert float(total) == 1024 * value
 
 
-@on_gpu
+@pytest.mark.on_gpu
 @both_protocols
 def test_a_consumer_waits_for_our_stream(context, torch, protocol):
     x = rt.zeros(1024, "f")
@@ -111,7 +111,7 @@ def test_a_consumer_waits_for_our_stream(context, torch, protocol):
             assert theirs.sum().item() == 1024 * value
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_a_consumers_queued_write_survives_its_dropping_the_export(make_context, torch):
     context = make_context(memory_limit=1 << 20)
     x, stream = rt.zeros(1024, "f"), torch.cuda.Stream()
@@ -126,7 +126,7 @@ def test_a_consumers_queued_write_survives_its_dropping_the_export(make_context,
         assert float(x.sum()) == 1024 * value
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_a_producer_cannot_reuse_memory_that_our_queued_work_reads(context, torch):
     for _ in range(2):
         theirs = torch.full((1024,), 3.0, device="cuda")
@@ -140,7 +140,7 @@ def test_a_producer_cannot_reuse_memory_that_our_queued_work_reads(context, torc
         assert torch.cuda.memory_allocated() == before - 4096
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_dropping_an_export_does_not_spoil_another_librarys_capture(context, torch):
     exported, y = [torch.from_dlpack(rt.ones(9, "f"))], torch.zeros(9, device="cuda")
     graph = torch.cuda.CUDAGraph()
@@ -151,7 +151,7 @@ def test_dropping_an_export_does_not_spoil_another_librarys_capture(context, tor
     assert (y.sum().item(), context.stats().pinned_bytes) == (9, 0)
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_the_interface_pins_for_the_buffers_life(make_context, cupy):
     context = make_context(memory_limit=1 << 20)
     x = rt.ones(1024)
@@ -165,7 +165,7 @@ def test_the_interface_pins_for_the_buffers_life(make_context, cupy):
     assert not hasattr(rt.ones(3, "b"), "__cuda_array_interface__")
 
 
-@on_gpu
+@pytest.mark.on_gpu
 @pytest.mark.parametrize("kind", ["default", "torch", "cupy", "handle"])
 def test_an_adopted_stream_orders_both_libraries(make_context, torch, cupy, kind):
     stream = torch.cuda.default_stream() if kind == "default" else torch.cuda.Stream()
@@ -186,7 +186,7 @@ def test_an_adopted_stream_orders_both_libraries(make_context, torch, cupy, kind
         assert theirs.sum().item() == 8192
 
 
-@on_gpu
+@pytest.mark.on_gpu
 @pytest.mark.parametrize("cells", [1024, 1 << 20])
 def test_page_locked_input_may_change_after_an_upload(context, torch, cells):
     host = torch.ones(cells).pin_memory().numpy()
@@ -196,7 +196,7 @@ def test_page_locked_input_may_change_after_an_upload(context, torch, cells):
     assert float(x.sum()) == cells
 
 
-@on_gpu
+@pytest.mark.on_gpu
 def test_types_and_places_that_need_a_copy(make_context, torch):
     make_context(precision="half")
     assert rt.asarray(torch.ones(3, device="cuda")).dtype == np.float16

@@ -52,7 +52,7 @@ TILES = forwarding(
 DIAGONAL = forwarding(
     "multiply_diagonal",
     "products",
-    "product.cuh",
+    "gram.cuh",
     "The lower halves of the tiles on the diagonal of x^T x",
     (_TILING, *matrix("x"), _PARTS),
     registers=ALL_REGISTERS,
@@ -83,6 +83,6 @@ CHAIN = forwarding(
         *pointers(STORAGE, "w"),
         _PARTS,
     ),
-    registers=ALL_REGISTERS,
+    registers=128,
 )
 INNER = reduction_kernels("inner", "inner", (x, y), x * y, SUM)

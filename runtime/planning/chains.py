@@ -16,7 +16,8 @@ from .regions import Region, whole
 
 # Of the rows that a thread adds one by one. More would drift in float32.
 _LONGEST_SUM = 2048
-_STAGE_BYTES = 66 << 10
+# Two blocks share a multiprocessor.
+_STAGE_BYTES = 36 << 10
 # The packets by which a stage's two parts may be shifted.
 _SLACK_BYTES = 4 * PACKET_BYTES
 

@@ -1,4 +1,4 @@
-"""Launches of the project's own dense products: product.cuh and tiling.cuh."""
+"""Launches of the project's own dense products: product.cuh, gram.cuh and tiling.cuh."""
 
 from __future__ import annotations
 
@@ -39,9 +39,8 @@ _STEP_COST, _WRITE_COST, _PART_COST = 80, 1500, 4000
 _JOB_COST, _LAUNCH_COST = 2500, 4000
 # The smallest tile that gives each warp a patch.
 _LEAST_HEIGHT, _LEAST_WIDTH = 2 * PATCH, 4 * PATCH
-# The most rows that a tile, and a patch, take at a time.
-_PATCH_STEP = 8
-_STEP, _LEAST_STAGES = 16, 8
+# The most rows that a patch takes at a time.
+_STEP, _LEAST_STAGES = 8, 8
 _LEAST_STRETCH, _MOST_STRETCH = 32, 1 << 30
 # Float32 sums of more terms than this would drift.
 _LONGEST_SUM = 1 << 15
@@ -124,14 +123,14 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
         below = tiling._replace(cover=records.COVER_BELOW, tiles=count * (count - 1) // 2)
         _add_tiles(planner, _stretched(planner, below, x.element)[1], x, x, outcome, whole(()))
 
-    # As Triangle in product.cuh.
+    # As Triangle in gram.cuh.
     patches = ceil_div(side, PATCH)
     teams = THREADS // WARP // (1 if patches <= 3 else 2 if patches <= 5 else 4)
     signature = BUILT_IN.signature("multiply_diagonal", x.element)
     row_bytes = _panel_bytes(patches * PATCH, x.element)
     tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
     _, tiling = _stretched(planner, tiling, x.element, teams)
-    tiling, block = _staged(planner, tiling, row_bytes, max(teams * _PATCH_STEP, _STEP))
+    tiling, block = _staged(planner, tiling, row_bytes, teams * _STEP)
     parts = _parts(planner, tiling, x.element)
     blocks = launch_limit(planner, tiling.jobs)
     planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
@@ -162,7 +161,7 @@ def _add_tiles(
 ) -> None:
     signature = BUILT_IN.signature("multiply_tiles", left.element)
     row_bytes = 2 * _panel_bytes(TILE, left.element)
-    tiling, block = _staged(planner, tiling, row_bytes, _STEP)
+    tiling, block = _staged(planner, tiling, row_bytes, 2 * _STEP)
     parts = _parts(planner, tiling, left.element) if tiling.parts > 1 else None
     planner.launch(
         signature,
