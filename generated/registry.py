@@ -422,6 +422,10 @@ OPERATIONS = {
     "cholesky": (
         "binade",
         "estimate_condition",
+        "substitute",
+        "scale_rows",
+        "scale_columns",
+        "unscale",
     ),
 }
 

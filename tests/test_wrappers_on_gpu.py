@@ -60,6 +60,13 @@ def test_gemv_geam_and_getrs(call, suffix):
     np.testing.assert_allclose(x.numpy(), np.linalg.solve(A, X), 1e-6)
 
 
+@in_double_and_single
+def test_potrs(call, suffix):
+    factor, x = rt.cholesky(rt.asarray(A @ A.T, suffix)).copy("F"), rt.asarray(X, suffix)
+    call("cusolver.potrs", cublas.FILL_MODE_LOWER, 3, 1, factor, 3, x, 3, rt.ones((), "i"))
+    np.testing.assert_allclose(x.numpy(), np.linalg.solve(A @ A.T, X), 1e-5)
+
+
 def new_csr(entries, suffix):
     return rt.zeros(entries, suffix), rt.zeros(4, "i"), rt.zeros(entries, "i")
 

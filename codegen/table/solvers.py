@@ -27,14 +27,13 @@ ELIMINATE = _kernel(
     "Makes a small system upper triangular",
     *(*numbers("size", "width"), *pointers(STORAGE, "system")),
 )
-ESTIMATE = _kernel(
-    "estimate_condition",
-    "conditioning.cuh",
-    "A condition number, from the solutions for random right-hand sides",
-    *(*numbers("size"), *pointers(STORAGE, "squares", "solved", "condition")),
-)
 TRIANGULAR = (
-    ESTIMATE,
+    _kernel(
+        "estimate_condition",
+        "conditioning.cuh",
+        "A condition number, from the solutions for random right-hand sides",
+        *(*numbers("size"), *pointers(STORAGE, "squares", "solved", "condition")),
+    ),
     _kernel(
         "substitute",
         "elimination.cuh",
@@ -74,6 +73,6 @@ OPERATIONS = (
     Operation("solve_triangular", "The solution of a triangular system", TRIANGULAR),
     Operation("lstsq", "The least-squares solution", (FOLD, *TRIANGULAR, BINADE)),
     Operation(
-        "cholesky", "The triangular factor of a positive definite matrix", (BINADE, ESTIMATE)
+        "cholesky", "The triangular factor of a positive definite matrix", (BINADE, *TRIANGULAR)
     ),
 )

@@ -43,21 +43,19 @@ def workspace_for(
     return planner.scratch(element, cells), cells
 
 
-def solve_by_cholesky(name: str, a: Array, b: Array) -> Array:
-    """Overwrites a's lower triangle with its factor and b with the solution, in Fortran order.
+def factor_cholesky(name: str, a: Array) -> Array:
+    """Overwrites the lower triangle of a, in Fortran order, with its factor.
 
     Returns the order of a minor that is not positive definite, or 0.
     """
-    (n, sides), solver = b.shape, wrappers("cusolver", a._form.element)
-    lower, failure = wrappers("cublas").FILL_MODE_LOWER, new_array(a.context, INT32)
+    n, element, failure = len(a), a._form.element, new_array(a.context, INT32)
+    lower, potrf = wrappers("cublas").FILL_MODE_LOWER, wrappers("cusolver", element).potrf
 
-    def add(planner: Planner, matrix: Address, right: Address, info: Address) -> None:
-        workspace = workspace_for(planner, a._form.element, "potrf", lower, n, 0, n)
-        planner.call("cusolver", solver.potrf, lower, n, matrix, n, *workspace, info)
-        unused = planner.scratch(INT32, 1)
-        planner.call("cusolver", solver.potrs, lower, n, sides, matrix, n, right, n, unused)
+    def add(planner: Planner, matrix: Address, info: Address) -> None:
+        workspace = workspace_for(planner, element, "potrf", lower, n, 0, n)
+        planner.call("cusolver", potrf, lower, n, matrix, n, *workspace, info)
 
-    _planned((name, "cholesky"), [a, b, failure], add)
+    _planned((name, "cholesky"), [a, failure], add)
     return failure
 
 

@@ -13,13 +13,12 @@ from ..dtypes import FLOAT64
 from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
-from ..operations.direct import launch, new_array
 from ..operations.outcomes import Impl, check_impl
-from ..operations.results import check_out, copied, delivered
+from ..operations.results import check_out, delivered
 from ..operations.sequences import counting
-from .factorisations import BY_COLUMNS, solve_by_cholesky
+from .factorisations import BY_COLUMNS, factor_cholesky
 from .products import as_matrices
-from .systems import Method, is_regular, probes, refusal, solve_system
+from .systems import Method, is_regular, refusal, solve_system
 
 
 def checked_system(
@@ -116,22 +115,13 @@ def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> 
     scales = apply("binade", (apply("sqrt", (_diagonal(factor),), None),), None)
     factor /= scales
     factor /= scales[:, None]
-    squares = 2 * factor.sum_squares(0) - apply("square", (_diagonal(factor),), None)
-    solved = copied(
-        probes(matrix.context, matrix._form.element, len(matrix)), matrix._form.element, BY_COLUMNS
-    )
-    failure = solve_by_cholesky(name, factor, solved)
-    condition = new_array(matrix.context, matrix._form.element)
-    arrays = {"squares": squares, "solved": solved, "condition": condition}
-    launch(
-        name,
-        "estimate_condition",
-        matrix._form.element,
-        1,
-        ["condition"],
-        size=len(matrix),
-        **arrays,
-    )
+    diagonal = _diagonal(factor)
+    norm, trace = (2 * factor.sum_squares() - diagonal.sum_squares()) ** 0.5, diagonal.sum()
+    failure = factor_cholesky(name, factor)
+    # The factor's norm and least singular value are the roots of the trace and least eigenvalue.
+    as_it_is = Method(triangular=True, rows=False, columns=False)
+    of_factor = solve_system(name, factor, factor[:, :0], as_it_is, lower=True).condition
+    condition = of_factor**2 * norm / trace
     factor = _lower_half(factor)
     factor *= scales[:, None]
     if not is_regular(apply("where", (failure, np.nan, condition), None), epsilon_of(matrix)):

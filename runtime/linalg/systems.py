@@ -43,7 +43,7 @@ class Method(NamedTuple):
     columns: bool = True
 
 
-def probes(context: Context, element: ElementType, rows: int) -> Array:
+def _probes(context: Context, element: ElementType, rows: int) -> Array:
     key = ("probes", element, rows)
     found: Array | None = context.plans.get(key)
     if found is None:
@@ -65,7 +65,7 @@ def refusal(name: str, flaw: str) -> Exception:
 def solve_system(name: str, a: Array, b: Array, method: Method, lower: bool = False) -> Solution:
     """b is a vector or a matrix. A `lower` triangle is solved as the upper one that it reverses."""
     context, element, size = a.context, a._form.element, len(a)
-    arrays = (a, b, probes(context, element, size), new_array(context, element))
+    arrays = (a, b, _probes(context, element, size), new_array(context, element))
 
     def build(planner: Planner) -> Address:
         matrix, right, given_probes, condition = (
