@@ -101,7 +101,7 @@ def _add_spans(
 ) -> None:
     """A row with no values counts as 0."""
     join, spans = BUILT_IN.signature(f"join_rows_{combiner}", signature.precision), work.spans
-    if "rows" in given:
+    if "rows" in given and not outcome.accumulate:
         add_outcome(planner, (work.rows, 1), Uniform(0.0), outcome)
     slots = planner.scratch_bytes(2 * spans.warps * join.state_bytes)
     arguments |= _addresses(given, "ends", "first_ranks", "rows", "values") | outcome.arguments()

@@ -51,10 +51,8 @@ def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | Non
     shape, width = (pattern.rows, *x.shape[1:]), prod(x.shape[1:])
     work: Any
     if delivery.impl == "library":
-        work, schedule = (
-            (pattern.rows, pattern.columns, pattern.entries),
-            {"starts": pattern.starts},
-        )
+        work = (pattern.rows, pattern.columns, pattern.entries)
+        schedule = {"starts": pattern.starts}
     else:
         work, schedule = pattern.derived(spans_of if width == 1 else segments_of)
     if windows is not None:
@@ -63,10 +61,8 @@ def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | Non
 
     def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
         if len(shape) == 1:
-            given["x"], outcome = (
-                as_column(given["x"]),
-                outcome._replace(out=as_column(outcome.out)),
-            )
+            given["x"] = as_column(given["x"])
+            outcome = outcome._replace(out=as_column(outcome.out))
         if delivery.impl == "library":
             add_library_product(planner, work, width, given, outcome)
         elif width == 1:
