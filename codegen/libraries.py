@@ -9,8 +9,18 @@ from typing import Literal, NamedTuple
 from .model import Precision
 
 # "cells" points to device memory of the routine's precision. A "scalar" is a number that the
-# library reads from the host, in the precision of the arithmetic.
-Kind = Literal["pointer", "cells", "enum", "int", "long", "size", "scalar"]
+# library reads from the host, in the precision of the arithmetic. "ints" is a list on the host, and
+# "structs" an array there of the library's struct.
+Kind = Literal[
+    "pointer", "cells", "enum", "int", "long", "size", "double", "scalar", "ints", "structs"
+]
+_PYTHON_TYPES = {
+    "pointer": "binding.Pointer",
+    "double": "float",
+    "scalar": "float",
+    "ints": "binding.Integers",
+    "structs": "binding.Structs",
+}
 _C_TYPES = {
     "pointer": "c_void_p",
     "cells": "c_void_p",
@@ -18,6 +28,9 @@ _C_TYPES = {
     "int": "c_int",
     "long": "c_int64",
     "size": "c_size_t",
+    "double": "c_double",
+    "ints": "c_int",
+    "structs": "c_void_p",
 }
 
 
@@ -44,11 +57,11 @@ class Argument:
 
     @property
     def by_reference(self) -> bool:
-        return self.returned or self.kind == "scalar"
+        return self.returned or self.kind in ("scalar", "ints")
 
     @property
     def python_type(self) -> str:
-        return {"pointer": "binding.Pointer", "scalar": "float"}.get(self.kind, "int")
+        return _PYTHON_TYPES.get(self.kind, "int")
 
     def c_type(self, precision: Precision | None) -> str:
         """The name in ctypes of its value."""
@@ -84,6 +97,16 @@ class Routine:
 
 
 @dataclass(frozen=True)
+class Struct:
+    """The layout of each of the header's `c_names`. `fields` maps their names to ctypes' types."""
+
+    name: str
+    summary: str
+    c_names: tuple[str, ...]
+    fields: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Library:
     """`name` is the one that cuda.pathfinder knows. `statuses` are named in errors."""
 
@@ -93,6 +116,7 @@ class Library:
     constants: tuple[Constant, ...]
     statuses: tuple[Constant, ...]
     routines: tuple[Routine, ...]
+    struct: Struct | None = None
 
     def modules(self) -> dict[str, tuple[Precision | None, list[Routine]]]:
         """The generated modules by name, each with its precision and routines."""

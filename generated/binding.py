@@ -4,11 +4,14 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
-INSTALL_COMMAND = "pip install 'cuda-toolkit[cublas,cusparse,cusolver,nvjitlink]>=13,<14'"
+INSTALL_COMMAND = (
+    "pip install 'cuda-toolkit[cublas,cusparse,cusolver,nvjitlink]>=13,<14' "
+    "'nvidia-cudnn-cu13>=9.19,<10'"
+)
 
 
 class LibraryError(RuntimeError):
@@ -86,6 +89,8 @@ class Owner:
 
 # An address, where 0 is null, or what an owner holds.
 Pointer: TypeAlias = int | Owner
+Integers: TypeAlias = Sequence[int]
+Structs: TypeAlias = "ctypes.Array[Any]"
 
 
 def int32(value: int) -> int:
@@ -93,3 +98,7 @@ def int32(value: int) -> int:
     if not -(2**31) <= value < 2**31:
         raise OverflowError(f"{value} is past this function's limit of 2^31 - 1")
     return value
+
+
+def int32_array(values: Integers) -> "ctypes.Array[ctypes.c_int]":
+    return (ctypes.c_int * len(values))(*map(int32, values))

@@ -14,7 +14,7 @@ from .dtypes import ElementType
 from .memory.manager import Memory
 
 _Result = TypeVar("_Result")
-LIBRARIES = ("cublas", "cusparse", "cusolver")
+LIBRARIES = ("cublas", "cusparse", "cusolver", "cudnn")
 # With less than this free, a handle that cannot be made is taken to lack memory.
 _ROOM_FOR_A_HANDLE = 512 << 20
 

@@ -45,31 +45,44 @@ template <class T> DEVICE void eliminate(u32 size, u32 width, T* system) {
 }
 
 // Overwrites b with the solution of an upper triangular system of at most THREADS rows. A block
-// takes one right-hand side at a time.
+// takes one right-hand side at a time. Each warp in turn solves its rows by shuffles, and those
+// above take the result out of theirs. Rows are divided by their diagonal first, which keeps the
+// division out of that chain.
 template <class T> DEVICE void substitute(u32 size, i64 sides, i64 pitch, const T* a, T* b) {
-  constexpr int BATCH = 8;
   __shared__ T solved[THREADS];
-  const int row = threadIdx.x;
-  const auto fetch = [&](int last) {
-    Run<T, BATCH> entries;
+  const u32 row = threadIdx.x;
+  const T diagonal = row < size ? a[row * pitch + row] : 1, reciprocal = 1 / diagonal;
+  const auto fetch = [&](int first) {
+    Run<T, WARP> entries;
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i)
-      entries.cells[i] = row <= last - i ? a[(last - i) * pitch + row] : 0;
+    for (int i = 0; i < WARP; ++i) {
+      entries.cells[i] =
+          int(row) < first + i && first + i < size ? a[(first + i) * pitch + row] : 0;
+    }
     return entries;
   };
   for (i64 side = blockIdx.x; side < sides; side += gridDim.x) {
-    T rest = row < size ? b[side * pitch + row] : 0;
-    Run<T, BATCH> next = fetch(size - 1);
+    T rest = row < size ? b[side * pitch + row] / diagonal : 0;
+    int first = (size - 1) / WARP * WARP;
+    Run<T, WARP> next = fetch(first);
 #pragma unroll 1
-    for (int last = size - 1; last >= 0; last -= BATCH) {
-      const Run<T, BATCH> entries = next;
-      next = fetch(last - BATCH);
+    for (; first >= 0; first -= WARP) {
+      const Run<T, WARP> entries = next;
+      next = fetch(first - int(WARP));
+      if (row / WARP == first / WARP) {
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        if (row == last - i) solved[row] = rest /= entries.cells[i];
-        __syncthreads();
-        if (row < last - i) rest -= entries.cells[i] * solved[last - i];
+        for (int i = WARP - 1; i > 0; --i) {
+          const T known = __shfl_sync(~0u, rest, i);
+          if (row % WARP < i) rest -= entries.cells[i] * reciprocal * known;
+        }
+        solved[row] = rest;
       }
+      __syncthreads();
+      if (row >= first) continue;
+      T halves[2] = {};
+#pragma unroll
+      for (int i = 0; i < WARP; ++i) halves[i % 2] += entries.cells[i] * solved[first + i];
+      rest -= (halves[0] + halves[1]) * reciprocal;
     }
     if (row < size) b[side * pitch + row] = rest;
     __syncthreads();

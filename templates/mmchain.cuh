@@ -8,18 +8,25 @@
 #include "staging.cuh"
 #include "warp.cuh"
 
-// The sum over a team, for each of its threads. Successive calls alternate between two `of_warps`.
-template <u32 TEAM, class C> DEVICE C team_sum(C value, C* of_warps) {
-  value = warp_sum<(TEAM < WARP ? TEAM : WARP)>(value);
-  if constexpr (TEAM > WARP) {
-    if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
-    __syncthreads();
-    const C* shares = of_warps + (threadIdx.x & -TEAM) / WARP;
-    value = shares[0];
+// Sums each value over a team, for all its threads. Successive calls alternate between two
+// `of_warps`.
+template <u32 TEAM, class C, int ROWS>
+DEVICE void team_sums(C (&values)[ROWS], C (&of_warps)[ROWS][THREADS / WARP]) {
 #pragma unroll
-    for (u32 warp = 1; warp < TEAM / WARP; ++warp) value += shares[warp];
+  for (int r = 0; r < ROWS; ++r) {
+    values[r] = warp_sum<(TEAM < WARP ? TEAM : WARP)>(values[r]);
+    if (TEAM > WARP && threadIdx.x % WARP == 0) of_warps[r][threadIdx.x / WARP] = values[r];
   }
-  return value;
+  if constexpr (TEAM > WARP) {
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const C* shares = of_warps[r] + (threadIdx.x & -TEAM) / WARP;
+      values[r] = shares[0];
+#pragma unroll
+      for (u32 warp = 1; warp < TEAM / WARP; ++warp) values[r] += shares[warp];
+    }
+  }
 }
 
 // A thread's columns: its place in the team, and every TEAM-th from there.
@@ -32,24 +39,34 @@ template <class T> struct ChainColumns {
   template <u32 TEAM, int CELLS = CHAIN_CELLS>
   DEVICE void take(const RowStream& stream, const T* panel, const T* weights, bool weighted,
                    u32 rows) {
-    __shared__ C of_warps[2][THREADS / WARP];
+    // Where registers allow, a team that needs a barrier takes several rows for each.
+    constexpr u32 TEAMS = THREADS / TEAM, ROWS = TEAM > WARP && sizeof(C) == 4 ? 2 : 1;
+    __shared__ C of_warps[2][ROWS][THREADS / WARP];
     const u32 lane = threadIdx.x % TEAM;
 #pragma unroll 1
-    for (u32 first = 0; first < rows; first += THREADS / TEAM) {
-      const u32 row = first + threadIdx.x / TEAM;
-      const T* line = panel + min(row, rows - 1) * stream.pitch + lane;
-      C cells[CELLS], halves[2] = {};
+    for (u32 first = threadIdx.x / TEAM; first - threadIdx.x / TEAM < rows; first += ROWS * TEAMS) {
+      C cells[ROWS][CELLS], dots[ROWS];
 #pragma unroll
-      for (int i = 0; i < CELLS; ++i) {
-        const bool live = (TEAM > 1 && i < CELLS / 2) || i * TEAM < stream.columns - lane;
-        cells[i] = live ? C(line[i * TEAM]) : C(0);
-        halves[i % 2] += cells[i] * factors[i];
+      for (int r = 0; r < ROWS; ++r) {
+        const T* line = panel + min(first + r * TEAMS, rows - 1) * stream.pitch + lane;
+        C halves[2] = {};
+#pragma unroll
+        for (int i = 0; i < CELLS; ++i) {
+          const bool live = (TEAM > 1 && i < CELLS / 2) || i * TEAM < stream.columns - lane;
+          cells[r][i] = live ? C(line[i * TEAM]) : C(0);
+          halves[i % 2] += cells[r][i] * factors[i];
+        }
+        dots[r] = halves[0] + halves[1];
       }
-      C weight = team_sum<TEAM>(halves[0] + halves[1], of_warps[side ^= 1]);
-      if (row >= rows) continue;
-      if (weighted) weight *= C(weights[row]);
+      team_sums<TEAM>(dots, of_warps[side ^= 1]);
 #pragma unroll
-      for (int i = 0; i < CELLS; ++i) sums[i] += weight * cells[i];
+      for (int r = 0; r < ROWS; ++r) {
+        const u32 row = first + r * TEAMS;
+        if (row >= rows) break;
+        const C weight = weighted ? dots[r] * C(weights[row]) : dots[r];
+#pragma unroll
+        for (int i = 0; i < CELLS; ++i) sums[i] += weight * cells[r][i];
+      }
     }
   }
 };

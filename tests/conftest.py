@@ -36,7 +36,12 @@ def why_no_gpu():
 def has_libraries():
     """As wheels, since a system's toolkit would hide a mistake in the extras."""
     installed = {one.name.replace("_", "-") for one in importlib.metadata.distributions()}
-    return installed >= {"nvidia-cusolver", "nvidia-cuda-crt", "nvidia-cuda-cccl"}
+    return installed >= {
+        "nvidia-cusolver",
+        "nvidia-cudnn-cu13",
+        "nvidia-cuda-crt",
+        "nvidia-cuda-cccl",
+    }
 
 
 def pytest_sessionstart(session):

@@ -17,7 +17,7 @@ from cuda import pathfinder
 
 from precast.codegen.libraries import Constant, given
 from precast.codegen.table import PRECAST
-from precast.generated import binding, cublas, cusolver_d, cusparse, cusparse_f
+from precast.generated import binding, cublas, cudnn, cusolver_d, cusparse, cusparse_f
 from tests.support import GEN, python, run
 
 PROTOTYPES = Path(__file__).with_name("prototypes.cpp.j2")
@@ -39,7 +39,9 @@ def functions_of(library):
 
 
 def compiler(library, source, *flags):
-    folders = {pathfinder.find_nvidia_header_directory(name) for name in (library.name, "cccl")}
+    folders = {
+        pathfinder.find_nvidia_header_directory(name) for name in (library.name, "cccl", "cudart")
+    }
     command = [*shlex.split(os.environ.get("CXX") or "c++"), "-std=c++17", "-x", "c++", *flags]
     command += [f"-I{folder}" for folder in folders]
     return subprocess.run([*command, "-"], input=source, capture_output=True, text=True)
@@ -47,7 +49,12 @@ def compiler(library, source, *flags):
 
 def disagreements(library, functions, constants):
     template = jinja2.Template(PROTOTYPES.read_text(), undefined=jinja2.StrictUndefined)
-    source = template.render(library=library, functions=functions, constants=constants)
+    layout = {}
+    if library.struct:
+        struct = getattr(generated(library.name), library.struct.name)
+        fields = {name: getattr(struct, name) for name in library.struct.fields}
+        layout = {"struct_size": ctypes.sizeof(struct), "struct_fields": fields}
+    source = template.render(library=library, functions=functions, constants=constants, **layout)
     done = compiler(library, source, "-fsyntax-only")
     return done.stderr if done.returncode else ""
 
@@ -91,7 +98,7 @@ def test_arguments_have_the_headers_names_in_its_order(library):
         declared = re.search(rf"\b{function.symbol}\s*\(([^)]*)\)", header)[1].split(",")
         for argument, declaration in zip(arguments, declared, strict=True):
             if argument.given and argument.name:
-                theirs = re.search(r"(\w+)\s*$", declaration)[1]
+                theirs = re.search(r"(\w+)(\[\])?\s*$", declaration)[1]
                 assert argument.name.replace("_", "") == theirs.lower(), function.symbol
 
 
@@ -111,8 +118,10 @@ def test_wrappers_pass_on_what_the_table_says(library, monkeypatch):
             monkeypatch.setattr(binding, "Owner", lambda *_: None)
             wrapper = getattr(module, routine.name)
             values = {one: 100 + n for n, one in enumerate(inspect.signature(wrapper).parameters)}
-            wrapper(**values)
-            assert [getattr(one, "value", one) or 0 for one in passed] == [
+            lists = {one.name for one in routine.arguments if one.kind == "ints"}
+            wrapper(**values | {one: [values[one]] for one in lists})
+            plain = (one[0] if isinstance(one, ctypes.Array) else one for one in passed)
+            assert [getattr(one, "value", one) or 0 for one in plain] == [
                 one.fixed[precision.suffix].value
                 if one.fixed
                 else values.get(one.name, 0) * one.given
@@ -126,6 +135,18 @@ def test_a_descriptor_returns_what_it_was_given():
         assert cusparse.sp_mat_get_size(matrix) == (5, 7, 3)
     with pytest.raises(ctypes.ArgumentError, match="closed"):
         cusparse.sp_mat_get_size(matrix)
+
+
+@pytest.mark.libs
+def test_a_tensor_descriptor_takes_lists_and_its_precision(suffix, dtype):
+    describe = generated(f"cudnn_{suffix}").set_tensor_nd_descriptor
+    with cudnn.create_tensor_descriptor() as tensor:
+        describe(tensor, 4, (2, 3, 4, 5), [60, 20, 5, 1])
+        assert cudnn.get_tensor_size_in_bytes(tensor) == 120 * dtype.itemsize
+        with pytest.raises(binding.LibraryError, match=r"cudnnSetTensorNdDescriptor .*BAD_PARAM"):
+            describe(tensor, 4, (2, -3, 4, 5), [60, 20, 5, 1])
+        with pytest.raises(OverflowError, match="limit"):
+            describe(tensor, 4, (2, 3, 4, 5), [2**32 + 60, 20, 5, 1])
 
 
 @pytest.mark.libs

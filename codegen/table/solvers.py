@@ -72,7 +72,5 @@ OPERATIONS = (
     Operation("solve", "The solution of a square system", (ELIMINATE, *TRIANGULAR)),
     Operation("solve_triangular", "The solution of a triangular system", TRIANGULAR),
     Operation("lstsq", "The least-squares solution", (FOLD, *TRIANGULAR, BINADE)),
-    Operation(
-        "cholesky", "The triangular factor of a positive definite matrix", (BINADE, *TRIANGULAR)
-    ),
+    Operation("cholesky", "The triangular factor of a positive definite matrix", TRIANGULAR),
 )

@@ -19,8 +19,8 @@ from ..shapes import broadcast_shape
 _BRIEF_NANOSECONDS, _SMALL_CELLS = 12_000, 1 << 22
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
-# Past these, cuBLAS is faster than half the work on the float64 tensor cores.
-_WIDEST_HALF_GRAM = 32
+# Past this, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
+_SMALL_HALF_GRAM = 1 << 17
 
 
 def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
@@ -105,7 +105,8 @@ def gram(delivery: Delivery, x: Array) -> Array:
     def add(planner: Planner, given: dict[str, Region], outcome: Outcome) -> None:
         suits_kernel = (
             element is element.compute
-            or columns <= _WIDEST_HALF_GRAM
+            or rows * columns <= _SMALL_HALF_GRAM
+            or rows > _DEEP
             or isinstance(outcome.alpha, Region)
         )
         if rows == 0:

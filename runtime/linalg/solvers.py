@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..array import Array, ArrayLike, allocate
+from ..array import Array, ArrayLike
 from ..csr import CsrMatrix
 from ..dispatch import operation
-from ..dtypes import FLOAT64
-from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
 from ..operations.outcomes import Impl, check_impl
-from ..operations.results import check_out, delivered
+from ..operations.results import check_out, copied, delivered
 from ..operations.sequences import counting
 from .factorisations import BY_COLUMNS, factor_cholesky
 from .products import as_matrices
@@ -44,17 +42,6 @@ def checked_system(
 
 def epsilon_of(a: Array) -> float:
     return float(np.finfo(a.dtype).eps)
-
-
-def _lower_half(a: Array) -> Array:
-    """A copy in Fortran order with zeros above the diagonal, whatever a holds there."""
-    count = counting(a.context, FLOAT64, len(a))
-    result = allocate(dense_form(a.context, a._form.element, a.shape, BY_COLUMNS))
-    return apply("where", (count[:, None] >= count, a, 0), result)
-
-
-def _diagonal(a: Array) -> Array:
-    return a._view(a.shape[:1], (sum(a._form.strides),))
 
 
 def _solved(
@@ -110,20 +97,16 @@ def cholesky(a: ArrayLike, out: Array | None = None, *, upper: bool = False) -> 
     (matrix,) = checked_system(name, {"a": a}, out)
     if not matrix.size:
         return delivered(matrix.copy(), out)
-    factor = _lower_half(matrix.T if upper else matrix)
-    # Powers of two that bring the diagonal near 1, on both sides.
-    scales = apply("binade", (apply("sqrt", (_diagonal(factor),), None),), None)
-    factor /= scales
-    factor /= scales[:, None]
-    diagonal = _diagonal(factor)
-    norm, trace = (2 * factor.sum_squares() - diagonal.sum_squares()) ** 0.5, diagonal.sum()
+    factor = copied(matrix.T if upper else matrix, matrix._form.element, BY_COLUMNS)
     failure = factor_cholesky(name, factor)
-    # The factor's norm and least singular value are the roots of the trace and least eigenvalue.
-    as_it_is = Method(triangular=True, rows=False, columns=False)
-    of_factor = solve_system(name, factor, factor[:, :0], as_it_is, lower=True).condition
-    condition = of_factor**2 * norm / trace
-    factor = _lower_half(factor)
-    factor *= scales[:, None]
-    if not is_regular(apply("where", (failure, np.nan, condition), None), epsilon_of(matrix)):
+    # Scaling the factor's rows scales a on both sides.
+    method = Method(triangular=True, columns=False)
+    condition = solve_system(name, factor, factor[:, :0], method, lower=True).condition
+    count = counting(matrix.context, matrix._form.element, len(matrix))
+    apply("where", ((count >= count[:, None]).T, factor, 0), factor)
+    # Squared, the factor's condition is a's trace over its least eigenvalue. The trace is at most
+    # the root of n times the Frobenius norm, and 2 allows for the factorisation's own rounding.
+    epsilon = (2 * epsilon_of(matrix) / len(matrix) ** 0.5) ** 0.5
+    if not is_regular(apply("where", (failure, np.nan, condition), None), epsilon):
         raise refusal(name, "not positive definite")
     return delivered(factor.T if upper else factor, out)

@@ -40,8 +40,10 @@ def add_chain(
     pitch = columns if flat else round_up(columns, lanes) + lanes * crowded
     room = min(_STAGE_BYTES, (device.shared_bytes - DECLARED_BYTES) // STAGES)
     height = max(min((room - _SLACK_BYTES) // ((pitch + 1) * element.size), rows), 1)
-    if teams < height < rows:
-        height -= height % teams
+    # Teams of several warps take two rows at a time in float32.
+    unit = teams * (2 if team > WARP and element.compute.size == 4 and height >= 2 * teams else 1)
+    if unit < height < rows:
+        height -= height % unit
     weights_place = round_up(height * pitch, lanes) + lanes
     stage_cells = weights_place + round_up(height, lanes) + lanes
     sums_bytes = teams * columns * element.compute.size

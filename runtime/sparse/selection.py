@@ -67,6 +67,12 @@ def _is_stretch(chosen: range | HostArray) -> bool:
     return isinstance(chosen, range) and (chosen.step == 1 or len(chosen) < 2)
 
 
+def _listed(chosen: range | HostArray) -> HostArray:
+    return (
+        np.arange(chosen.start, chosen.stop, chosen.step) if isinstance(chosen, range) else chosen
+    )
+
+
 def _select(
     name: str, old: Stored, rows: range | HostArray, columns: range | HostArray
 ) -> CsrMatrix:
@@ -76,11 +82,17 @@ def _select(
         narrowed = _select(name, old, rows, everything).T
         return _select(name, narrowed._by_rows(), columns, range(len(rows))).T
     assert isinstance(columns, range)
-    if isinstance(rows, range):
-        if (rows, columns) == (range(pattern.rows), everything) and old.is_constant:
-            return CsrMatrix._of(old)
-        rows = np.arange(rows.start, rows.stop, rows.step)
-    host = np.stack([pattern.host_starts[rows], pattern.host_starts[rows + 1]], axis=1)
+    is_range = isinstance(rows, range)
+    if is_range and (rows, columns) == (range(pattern.rows), everything) and old.is_constant:
+        return CsrMatrix._of(old)
+    # NumPy takes a slice far quicker than a list.
+    at = (
+        slice(rows[0], rows[-1] + 1)
+        if is_range and len(rows) and _is_stretch(rows)
+        else _listed(rows)
+    )
+    host = np.empty((len(rows), 2), np.int32)
+    host[:, 0], host[:, 1] = pattern.host_starts[:-1][at], pattern.host_starts[1:][at]
     stretches, low = uploaded_indices(context, host), columns[0] if columns else 0
     if columns != everything:
         limits = {"count": len(rows), "low": low, "high": low + len(columns)}
@@ -88,7 +100,9 @@ def _select(
         launch_items(name, "narrow_rows", INT32, ["stretches"], **limits, **arrays)
         host = stretches.numpy()
 
-    starts = np.append(0, np.cumsum(host[:, 1] - host[:, 0], dtype=np.int64))
+    starts = np.zeros(len(rows) + 1, np.int64)
+    np.subtract(host[:, 1], host[:, 0], out=starts[1:])
+    np.cumsum(starts, out=starts)
     entries, element = int(starts[-1]), old.values._form.element
     require_indexable(name, (len(rows), len(columns)), entries)
     indices, values = (new_array(context, one, entries) for one in (INT32, element))
