@@ -6,6 +6,7 @@ from ..model import STORAGE, Kernel, Operation, Parameter, Precision, Variant
 from .movement import COPY
 from .precisions import FLOATS, PRECISIONS, compute_size
 from .records import PACKET_BYTES
+from .signatures import numbers
 
 PHILOX_BYTES = 16
 
@@ -22,10 +23,6 @@ def _one_draw(precision: Precision) -> Variant:
     return Variant(precision, PHILOX_BYTES // compute_size(precision))
 
 
-def _numbers(kind: str, *names: str) -> tuple[Parameter, ...]:
-    return tuple(Parameter(name, kind) for name in names)
-
-
 STATE = Parameter("state", "pointer", "l")
 
 OPERATIONS = (
@@ -38,28 +35,28 @@ OPERATIONS = (
         "arange",
         "Evenly spaced values",
         (Variant(precision, PACKET_BYTES // precision.size) for precision in PRECISIONS),
-        *_numbers("double", "start", "step"),
-        *_numbers("i64", "whole_start", "whole_step"),
+        *numbers("start", "step", kind="double"),
+        *numbers("whole_start", "whole_step", kind="i64"),
     ),
     _sequence(
         "uniform",
         "Random values, even over [low, high)",
         map(_one_draw, FLOATS),
         STATE,
-        *_numbers("double", "low", "width", "bottom", "top"),
+        *numbers("low", "width", "bottom", "top", kind="double"),
     ),
     _sequence(
         "normal",
         "Random values from a normal distribution",
         map(_one_draw, FLOATS),
         STATE,
-        *_numbers("double", "loc", "scale"),
+        *numbers("loc", "scale", kind="double"),
     ),
     _sequence(
         "integers",
         "Random integers, even over [low, high)",
         (Variant(precision) for precision in PRECISIONS if not precision.floating),
         STATE,
-        *_numbers("i64", "low", "last"),
+        *numbers("low", "last", kind="i64"),
     ),
 )

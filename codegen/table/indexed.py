@@ -2,6 +2,7 @@
 
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
 from .precisions import INT64, PRECISIONS, descent_lanes
+from .signatures import forwarding
 
 INDICES = Parameter("indices", "Operand", "l")
 X, OUT = Parameter("x", "Operand", STORAGE), Parameter("out", "Operand", STORAGE)
@@ -11,8 +12,7 @@ LIMIT = Parameter("limit", "i64")
 
 
 def _helper(name: str, header: str, summary: str, *parameters: Parameter) -> Kernel:
-    """A kernel on int64 that is a call of the header's function of the same name."""
-    return Kernel(name, "indexed", "forward.cu.j2", header, summary, parameters, (Variant(INT64),))
+    return forwarding(name, "indexed", header, summary, parameters, [INT64], registers=128)
 
 
 TAKE = Kernel(

@@ -1,41 +1,9 @@
-"""Dense products, and what the tables of matrix kernels share."""
-
-from collections.abc import Iterable
+"""The kernels of dense products."""
 
 from ..expressions import Input
-from ..model import COMPUTE, STORAGE, Kernel, Parameter, Precision, Variant
+from ..model import COMPUTE, STORAGE, Parameter
 from .lines import SUM, reduction_kernels
-from .precisions import FLOATS
-
-ALL_REGISTERS = 255
-
-
-def numbers(*names: str, kind: str = "u32") -> tuple[Parameter, ...]:
-    return tuple(Parameter(name, kind) for name in names)
-
-
-def pointers(element: str, *names: str) -> tuple[Parameter, ...]:
-    return tuple(Parameter(name, "pointer", element) for name in names)
-
-
-def matrix(name: str) -> tuple[Parameter, ...]:
-    """The operand locates a matrix within a stack, and the strides a cell within the matrix."""
-    return Parameter(name, "Operand", STORAGE), Parameter(f"{name}_strides", "Strides")
-
-
-def forwarding(
-    name: str,
-    family: str,
-    header: str,
-    summary: str,
-    parameters: Iterable[Parameter],
-    precisions: Iterable[Precision] = FLOATS,
-    registers: int = 64,
-) -> Kernel:
-    """A kernel that is a call of the header's function of the same name."""
-    variants = tuple(Variant(precision, registers=registers) for precision in precisions)
-    return Kernel(name, family, "forward.cu.j2", header, summary, tuple(parameters), variants)
-
+from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 
 OUTCOME = (Parameter("alpha", "Operand", COMPUTE), *numbers("accumulate"), *matrix("out"))
 _TILING, _PARTS = Parameter("tiling", "Tiling"), Parameter("parts", "pointer", COMPUTE)

@@ -3,8 +3,8 @@
 from ..expressions import Input, call
 from ..model import STORAGE, Kernel, Operation, Parameter
 from .cellwise import cellwise_kernel
-from .matrices import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 from .precisions import DOUBLE_AND_SINGLE
+from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 
 _SCALING = Parameter("scaling", "Scaling")
 

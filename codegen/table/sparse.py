@@ -5,21 +5,10 @@ from dataclasses import replace
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
 from .indexed import SORT
 from .lines import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner
-from .matrices import (
-    ADD_PARTS,
-    CHAIN,
-    DIAGONAL,
-    INNER,
-    MIRROR,
-    OUTCOME,
-    TILES,
-    forwarding,
-    matrix,
-    numbers,
-    pointers,
-)
+from .matrices import ADD_PARTS, CHAIN, DIAGONAL, INNER, MIRROR, OUTCOME, TILES
 from .precisions import BY_SUFFIX, DOUBLE_AND_SINGLE, FLOATS, INT32
 from .records import PACKET_BYTES
+from .signatures import forwarding, matrix, numbers, pointers
 
 _COUNT, _ROWS = numbers("count", "rows")
 _CSR = (*pointers("i", "starts", "indices"), *pointers(STORAGE, "values"))
