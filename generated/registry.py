@@ -81,7 +81,7 @@ MODULES = {
     "indexed_f": "aee22fc7ebd45843f6432073908fc943",
     "indexed_h": "5a4a04c79ad8cd893933b733f053415b",
     "indexed_i": "ada8b46d61f862e4aa0bd728c388b743",
-    "indexed_l": "548bd8b394754b488316cf740ed476f0",
+    "indexed_l": "7f4060494e97c2f3dd9a620650f44abd",
     "inner_b": "57b55d88b3baafdfec84fc9a9c5a56dc",
     "inner_d": "dd22e71b79713fec5c56cd1291dc9cbb",
     "inner_f": "79def6f66ed68b52e60c14184f45ee5b",

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "spans.cuh"
+#include "warp.cuh"
 
 // Compared without sign, any negative index is larger than all others.
 DEVICE void find_largest(const Spans& spans, const Operand<i64>& indices, i64* largest) {
   u64 own = 0;
   for_each_index(spans, indices, [&](u32, i64 index) { own = max(own, u64(index)); });
-  for (u32 distance = WARP / 2; distance; distance /= 2) {
-    own = max(own, __shfl_xor_sync(~0u, own, distance));
-  }
+  own = over_warp(own, [](u64 x, u64 y) { return max(x, y); });
   if (threadIdx.x % WARP == 0) atomicMax(reinterpret_cast<u64*>(largest), own);
 }
 

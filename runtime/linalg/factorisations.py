@@ -65,11 +65,8 @@ def factor_qr(name: str, a: Array) -> Array:
     tau = new_array(a.context, element, n)
 
     def add(planner: Planner, matrix: Address, factors: Address) -> None:
-        workspace, info = (
-            workspace_for(planner, a._form.element, "geqrf", m, n, 0, m),
-            planner.scratch(INT32, 1),
-        )
-        geqrf = wrappers("cusolver", element).geqrf
+        workspace = workspace_for(planner, element, "geqrf", m, n, 0, m)
+        geqrf, info = wrappers("cusolver", element).geqrf, planner.scratch(INT32, 1)
         planner.call("cusolver", geqrf, m, n, matrix, m, factors, *workspace, info)
 
     _planned((name, "qr"), [a, tau], add)

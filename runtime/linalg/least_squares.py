@@ -115,11 +115,16 @@ def _factor(a: Array, b: Array) -> Array:
         a, b = factors[:, :n], factors[:, n:]
 
 
+def _scaled_qr(a: Array) -> tuple[Array, Array, Array]:
+    """The library's factors of a with its columns scaled, their `tau`, and the scales."""
+    factors = copied(a, FLOAT64, BY_COLUMNS)
+    scales = _scales(factors)
+    factors /= scales
+    return factors, factor_qr("lstsq", factors), scales
+
+
 def _by_library(a: Array, b: Array) -> Solution:
-    n, factors = a.shape[1], copied(a, FLOAT64, BY_COLUMNS)
-    columns = _scales(factors)
-    factors /= columns
-    tau = factor_qr("lstsq", factors)
+    n, (factors, tau, columns) = a.shape[1], _scaled_qr(a)
 
     def solved(right: Array) -> Solution:
         reflected = copied(right, FLOAT64, BY_COLUMNS)
@@ -137,10 +142,7 @@ def _by_library(a: Array, b: Array) -> Solution:
 
 def _shortest(a: Array, b: Array) -> Solution:
     """With a.T = QR, x is Q times the solution of R.T @ y = b."""
-    m, factors = len(a), copied(a.T, FLOAT64, BY_COLUMNS)
-    rows = _scales(factors)
-    factors /= rows
-    tau = factor_qr("lstsq", factors)
+    m, (factors, tau, rows) = len(a), _scaled_qr(a.T)
     method, right = Method(triangular=True, columns=False), converted(b, FLOAT64) / rows.T
     y, condition = solve_system("lstsq", factors[:m].T, right, method, lower=True)
     x = filled(dense_form(a.context, FLOAT64, (a.shape[1], b.shape[1]), BY_COLUMNS), 0)

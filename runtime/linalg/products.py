@@ -9,12 +9,12 @@ from typing import Any, TypeAlias, overload
 from ..array import Array, ArrayLike
 from ..csr import CsrMatrix
 from ..dispatch import operation
-from ..dtypes import ElementType, wider
+from ..dtypes import wider
 from ..operations.cellwise import apply
 from ..operations.operands import as_array, shared_context
 from ..operations.outcomes import Delivery, Impl, rerun
 from ..operations.results import check_out, converted
-from ..operations.shape import reshape
+from ..operations.shape import astype, reshape
 from ..planning.chains import chain_fits
 from ..sparse import products as sparse
 from ..sparse.exchange import mixed_values
@@ -38,25 +38,23 @@ def as_matrices(name: str, arguments: Mapping[str, Any], *others: object) -> lis
         ]
     floating = [one._form.element for one in found if one._form.element.floating]
     element = reduce(wider, floating) if floating else context.default_float
-    return [_converted(one, element) for one in found]
+    return [astype(one, element, copy=False) for one in found]
 
 
-def _converted(x: Any, element: ElementType) -> Any:
-    if x._form.element is element:
-        return x
-    return converted(x, element) if isinstance(x, Array) else x.astype(element)
+def _mismatch(name: str, a: Matrix, b: Matrix, reason: str) -> ValueError:
+    return ValueError(f"{name}: a of shape {a.shape} and b of shape {b.shape}{reason}")
 
 
 def _multiply(delivery: Delivery, a: Matrix, b: Matrix) -> Any:
-    name, shapes = delivery.name, f"a of shape {a.shape} and b of shape {b.shape}"
+    name = delivery.name
     if not a.ndim or not b.ndim:
-        raise ValueError(f"{name}: {shapes} must each have an axis; use `*` to scale")
+        raise _mismatch(name, a, b, " must each have an axis; use `*` to scale")
     if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ValueError(f"{name}: {shapes} do not fit: a's columns must be as many as b's rows")
+        raise _mismatch(name, a, b, " do not fit: a's columns must be as many as b's rows")
     if isinstance(a, Array) and isinstance(b, Array):
         return dense.multiply(delivery, a, b)
     if max(a.ndim, b.ndim) > 2:
-        raise ValueError(f"{name}: {shapes}: a CSR matrix cannot meet a stack of matrices")
+        raise _mismatch(name, a, b, ": a CSR matrix cannot meet a stack of matrices")
     if isinstance(a, CsrMatrix):
         return (
             sparse.multiply(delivery, a, b)
@@ -194,7 +192,7 @@ def mmchain(
         return dense.chain(delivery, matrix, vector, weights)
 
     # The product in the middle must not be rounded to 16 bits.
-    matrix, vector = _converted(matrix, element.compute), _converted(vector, element.compute)
+    matrix, vector = (astype(one, element.compute, copy=False) for one in (matrix, vector))
     middle = _multiply(Delivery(name, impl=impl), matrix, vector)
     if weights is not None:
         apply("multiply", (middle, reshape(weights, (rows, 1)[: middle.ndim])), middle, name)

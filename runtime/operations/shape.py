@@ -130,15 +130,8 @@ def concatenate(
     parts = [as_array(name, label, value, context) for label, value in values.items()]
     if axis is None:
         parts = [reshape(part, -1) for part in parts]
-    first = parts[0].shape
-    along = as_axis(name, axis or 0, len(first))
-    for i, part in enumerate(parts):
-        if part.ndim != len(first) or _without(part.shape, along) != _without(first, along):
-            raise ValueError(
-                f"concatenate: arrays[{i}] of shape {part.shape} does not match arrays[0] of shape "
-                f"{first} outside axis {along}"
-            )
-    shape = (*first[:along], sum(part.shape[along] for part in parts), *first[along + 1 :])
+    along = as_axis(name, axis or 0, parts[0].ndim)
+    shape = joined_shape([part.shape for part in parts], along)
     element = common_type(context, parts, integers_stay=True)
     if out is not None:
         check_out(name, out, context, shape, element)
@@ -152,6 +145,17 @@ def concatenate(
         return target
     copy_into(out, target)
     return out
+
+
+def joined_shape(shapes: Sequence[Shape], axis: int) -> Shape:
+    first = shapes[0]
+    for i, shape in enumerate(shapes):
+        if len(shape) != len(first) or _without(shape, axis) != _without(first, axis):
+            raise ValueError(
+                f"concatenate: arrays[{i}] of shape {shape} does not match arrays[0] of shape "
+                f"{first} outside axis {axis}"
+            )
+    return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
 
 def _without(shape: Shape, axis: int) -> Shape:

@@ -31,7 +31,7 @@ _TALLEST_SYRK = 4
 _MOST_OFFSET = 2**31 - 1
 
 
-class Stored(NamedTuple):
+class LibraryMatrix(NamedTuple):
     """A stack of matrices as a library can address it."""
 
     address: Address
@@ -41,19 +41,19 @@ class Stored(NamedTuple):
     misalignment: int
 
 
-def stored_as_is(shape: Shape, x: Region) -> Stored | None:
+def stored_as_is(shape: Shape, x: Region) -> LibraryMatrix | None:
     (rows, columns), (row, column) = shape[-2:], x.strides[-2:]
     (_, step), *more = merged(shape[:-2], x.strides[:-2]) or [(1, 0)]
     if more or step < 0:
         return None
     if (column == 1 or columns == 1) and (row >= columns or rows == 1):
-        return Stored(x.address, True, max(row, columns), step, x.misalignment)
+        return LibraryMatrix(x.address, True, max(row, columns), step, x.misalignment)
     if (row == 1 or rows == 1) and (column >= rows or columns == 1):
-        return Stored(x.address, False, max(column, rows), step, x.misalignment)
+        return LibraryMatrix(x.address, False, max(column, rows), step, x.misalignment)
     return None
 
 
-def stored(planner: Planner, shape: Shape, x: Region) -> Stored:
+def stored(planner: Planner, shape: Shape, x: Region) -> LibraryMatrix:
     """Copies what has no such layout."""
     if not any(x.strides[:-2]):
         shape, x = shape[-2:], x._replace(strides=x.strides[-2:])
@@ -87,7 +87,7 @@ def add_scaled(
     planner: Planner,
     shape: Shape,
     outcome: Outcome,
-    add: Callable[[Stored, Number | float, float], None],
+    add: Callable[[LibraryMatrix, Number | float, float], None],
 ) -> None:
     """Has `add(target, alpha, beta)` write the outcome, through scratch where it cannot."""
     target, alpha = stored_as_is(shape, outcome.out), outcome.alpha
@@ -144,7 +144,7 @@ def _add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
     a = stored(planner, (*product.stack, product.rows, depth), product.a)
     b = stored(planner, (*product.stack, depth, product.columns), product.b)
 
-    def add(c: Stored, alpha: Number | float, beta: float) -> None:
+    def add(c: LibraryMatrix, alpha: Number | float, beta: float) -> None:
         # For a result in C order, the transposed product is computed.
         first, second = (b, a) if c.by_rows else (a, b)
         m, n = (product.columns, product.rows) if c.by_rows else (product.rows, product.columns)

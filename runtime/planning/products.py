@@ -68,7 +68,7 @@ class Product(NamedTuple):
 
 
 def add_inner(planner: Planner, product: Product, outcome: Outcome) -> None:
-    """A product with a vector, as a reduction. It runs at the speed of memory in any layout."""
+    """A product with a vector, as a reduction."""
     a, b, element = product.a, turned(product.b), product.a.element
     a = a._replace(strides=(*a.strides[:-1], 0, a.strides[-1]))
     b = b._replace(strides=(*b.strides[:-2], 0, *b.strides[-2:]))

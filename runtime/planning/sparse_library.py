@@ -8,7 +8,7 @@ from functools import partial
 from ..handles import wrappers
 from ..launch import Number
 from ..plan import Planner
-from .blas import Stored, add_scaled, stored
+from .blas import LibraryMatrix, add_scaled, stored
 from .copies import add_copy
 from .matrices import Outcome, add_compact_copy, add_outcome, scratch_region
 from .regions import Region, Uniform
@@ -37,7 +37,7 @@ def add_library_product(
         return
     b, plain = stored(planner, (depth, width), x), common.OPERATION_NON_TRANSPOSE
 
-    def add(c: Stored, alpha: Number | float, beta: float) -> None:
+    def add(c: LibraryMatrix, alpha: Number | float, beta: float) -> None:
         order = common.ORDER_ROW if c.by_rows else common.ORDER_COL
         turns = b.by_rows != c.by_rows
 

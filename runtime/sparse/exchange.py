@@ -156,18 +156,15 @@ def mixed_values(name: str, arguments: Mapping[str, Any], context: Context) -> d
     return as_values(name, {**arguments, **stand_ins}, context) | sparse
 
 
-def _in_scipy(stored: Stored) -> Any:
+@protocol
+def to_scipy(x: CsrMatrix) -> Any:
     from scipy import sparse
 
+    stored = x._by_rows()
     pattern, values = stored.pattern, stored.values
     host = values.numpy().astype(values._form.element.compute.numpy, copy=False)
     arrays = (host, pattern.indices.numpy(), pattern.host_starts.copy())
     return sparse.csr_array(arrays, (pattern.rows, pattern.columns))
-
-
-@protocol
-def to_scipy(x: CsrMatrix) -> Any:
-    return _in_scipy(x._by_rows())
 
 
 @protocol

@@ -16,7 +16,7 @@ from ..operations.direct import new_array
 from ..operations.host_data import host_array
 from ..operations.indexed import host_indices
 from ..operations.operands import shared_context
-from ..operations.shape import concatenate
+from ..operations.shape import concatenate, joined_shape
 from ..operations.subscripts import is_index_array, position
 from ..shapes import as_axis
 from .structure import NEW_PATTERN, launch_items, pattern_from_host, uploaded_indices
@@ -119,19 +119,13 @@ def csr_concatenate(parts: Sequence[CsrMatrix], axis: Any) -> CsrMatrix:
     name = "concatenate"
     refuse_in_capture(NEW_PATTERN)
     shared_context(name, parts)
-    along, first = as_axis(name, axis, 2), parts[0].shape
-    for i, part in enumerate(parts):
-        if part.shape[1 - along] != first[1 - along]:
-            raise ValueError(
-                f"concatenate: arrays[{i}] of shape {part.shape} does not match arrays[0] of shape "
-                f"{first} outside axis {along}"
-            )
+    along = as_axis(name, axis, 2)
+    shape = joined_shape([part.shape for part in parts], along)
     if along == 1:
         return csr_concatenate([part.T for part in parts], 0).T
-    rows, entries = sum(part.shape[0] for part in parts), sum(part.nnz for part in parts)
-    require_indexable(name, (rows, first[1]), entries)
+    require_indexable(name, shape, sum(part.nnz for part in parts))
     stored = [part._by_rows() for part in parts]
     lengths = np.concatenate([[0], *(np.diff(one.pattern.host_starts) for one in stored)])
     indices = concatenate([one.pattern.indices for one in stored])
-    pattern = pattern_from_host(first[1], np.cumsum(lengths), indices)
+    pattern = pattern_from_host(shape[1], np.cumsum(lengths), indices)
     return CsrMatrix._of(Stored(pattern, concatenate([one.values for one in stored])))

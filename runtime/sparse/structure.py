@@ -149,11 +149,11 @@ def _count_below(name: str, keys: Array, rising: Array) -> Array:
 def _transposed_pattern(pattern: Pattern, band: int) -> tuple[Pattern, Array]:
     """The transposes of each `band` entries, one below the other, and each entry's old position."""
     name, context, count = "transpose", pattern.context, pattern.entries
-    keys, firsts = converted(pattern.indices, INT64), range(0, max(count, 1), band)
     if count > context.device.max_cells:
         raise ValueError(
             f"transpose: {count} stored values are past the limit of {context.device.max_cells}"
         )
+    keys, firsts = converted(pattern.indices, INT64), range(0, max(count, 1), band)
     for number, first in enumerate(firsts[1:], 1):
         keys[first : first + band] += number * pattern.columns
     height = len(firsts) * pattern.columns
