@@ -6,9 +6,11 @@ x = rt.asarray(table)
 z = (x - x.mean(axis=0)) / x.std(axis=0)
 """
 
+import typing as _typing
+
 from ..generated.binding import LibraryError as LibraryError
 from ..generated.functions import *  # noqa: F403
-from . import random as random
+from . import dispatch as _dispatch, random as random
 from .array import Array as Array
 from .context import Context as Context, current_context as current_context
 from .csr import CsrMatrix as CsrMatrix
@@ -19,13 +21,6 @@ from .errors import (
     PrecastError as PrecastError,
 )
 from .graphs import Graph as Graph, capture as capture
-from .linalg.least_squares import lstsq as lstsq
-from .linalg.products import dot as dot, gram as gram, matmul as matmul, mmchain as mmchain
-from .linalg.solvers import (
-    cholesky as cholesky,
-    solve as solve,
-    solve_triangular as solve_triangular,
-)
 from .lookup import op as op
 from .operations import exports as _exports  # noqa: F401
 from .operations.cellwise import clip as clip, power as power, round as round
@@ -70,7 +65,21 @@ from .operations.shape import (
 )
 from .operations.subscripts import getitem as getitem, setitem as setitem
 from .operations.transfer import asarray as asarray, to_numpy as to_numpy
-from .sparse import cellwise as _sparse_cellwise, reductions as _sparse_reductions  # noqa: F401
-from .sparse.exchange import to_csr as to_csr, unpickle_csr as unpickle_csr
-from .sparse.structure import to_dense as to_dense
 from .stats import Stats as Stats
+
+if _typing.TYPE_CHECKING:
+    from .matrices import *  # noqa: F403
+else:
+
+    def __dir__() -> list[str]:
+        matrices = _dispatch.load_matrices()
+        globals().update({name: getattr(matrices, name) for name in matrices.__all__})
+        return list(globals())
+
+    def __getattr__(name: str) -> _typing.Any:
+        """Linear algebra and sparse operations load on first use, to keep start-up short."""
+        if name == "__all__":
+            return [one for one in __dir__() if not one.startswith("_")]
+        if name.startswith("_") or name not in __dir__():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]

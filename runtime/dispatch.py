@@ -1,13 +1,28 @@
 """The public operations by name. Functions, methods and `op` all reach them through here."""
 
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-OPERATIONS: dict[str, Callable[..., Any]] = {}
+
+def load_matrices() -> ModuleType:
+    return import_module(".matrices", __package__)
+
+
+class _Functions(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        load_matrices()
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+
+OPERATIONS = _Functions()
 # What the array's own methods need from the layers above it, besides operations.
-PROTOCOLS: dict[str, Callable[..., Any]] = {}
+PROTOCOLS = _Functions()
 
 
 def operation(function: _Function) -> _Function:

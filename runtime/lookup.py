@@ -12,13 +12,12 @@ from ..generated import registry
 from .array import Array
 from .context import current_context
 from .csr import CsrMatrix
-from .dispatch import OPERATIONS
+from .dispatch import OPERATIONS, PROTOCOLS
 from .dtypes import BY_SUFFIX, DTypeLike, ElementType, element_type, held_as
 from .loader import BUILT_IN
 from .operations.host_data import is_scipy_sparse
 from .operations.operands import as_number, is_floating
 from .operations.transfer import upload
-from .sparse.exchange import uploaded_csr
 
 # Arguments that steer an operation, whose type is not its precision.
 _STEERING = ("indices", "key", "condition", "alpha", "self", "axis", "axes", "shape", "size")
@@ -37,7 +36,7 @@ def op(name: str, precision: DTypeLike | None = None) -> Callable[..., Any]:
     if precision is not None:
         return _fixed(name, element_type("op", precision))
     base, _, suffix = name.rpartition("_")
-    if base in OPERATIONS and suffix in BY_SUFFIX:
+    if base in registry.OPERATIONS and suffix in BY_SUFFIX:
         return _fixed(base, BY_SUFFIX[suffix])
     raise _unknown(name)
 
@@ -49,11 +48,11 @@ def _suffixes(name: str) -> Iterable[str]:
 def _unknown(name: str) -> ValueError:
     import difflib
 
-    base = name if name in OPERATIONS else name.rpartition("_")[0]
-    if base in OPERATIONS:
+    base = name if name in registry.OPERATIONS else name.rpartition("_")[0]
+    if base in registry.OPERATIONS:
         choices = ", ".join(f"{base}_{suffix}" for suffix in _suffixes(base))
         return ValueError(f"op: there is no operation {name!r}. Use one of {choices}.")
-    known = [f"{one}_{suffix}" for one in OPERATIONS for suffix in _suffixes(one)]
+    known = [f"{one}_{suffix}" for one in registry.OPERATIONS for suffix in _suffixes(one)]
     nearest = difflib.get_close_matches(name, known)
     hint = f"Did you mean {' or '.join(nearest)}? " if nearest else ""
     return ValueError(f"op: there is no operation {name!r}. {hint}`gen list` shows them all.")
@@ -62,7 +61,7 @@ def _unknown(name: str) -> ValueError:
 @functools.cache
 def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
     symbol = f"{name}_{element.suffix}"
-    if name not in OPERATIONS or element.suffix not in _suffixes(name):
+    if name not in registry.OPERATIONS or element.suffix not in _suffixes(name):
         raise _unknown(symbol)
     function = OPERATIONS[name]
     code = function.__code__
@@ -128,7 +127,9 @@ def _held_to(
         if plain or name in _STEERING or name == "dtype":
             return value
         if is_scipy_sparse(value):
-            return uploaded_csr(symbol, name, value, context or current_context(), element)
+            return PROTOCOLS["uploaded_csr"](
+                symbol, name, value, context or current_context(), element
+            )
         if name == "arrays":
             return [uploaded("x", one) for one in value]
         if not element.floating and is_floating(symbol, name, value):

@@ -154,8 +154,27 @@ def test_short_threads_and_failing_calls_leak_nothing(context):
 
 def test_importing_starts_no_cuda_and_loads_no_generator():
     slow = ("cuda", "jinja2", "ml_dtypes", "scipy", "precast.codegen")
+    slow += ("precast.runtime.linalg", "precast.runtime.sparse")
     done = python(f"import sys, precast.runtime; print([m for m in {slow} if m in sys.modules])")
     assert done.stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("first_use", "total"),
+    [
+        ("x @ x", 8),
+        ("rt.gram(x)", 8),
+        ("rt.op('matmul_f')(x, x)", 8),
+        ("rt.op('add_f')(sparse.eye_array(2, dtype='f'), x)", 6),
+        ("rt.multiply(sparse.eye_array(2), x)", 2),
+        ("rt.CsrMatrix(sparse.eye_array(2))", 2),
+        ("exec('from precast.runtime import *') or to_csr(x)", 4),
+    ],
+)
+def test_matrices_load_on_any_first_use(first_use, total):
+    start = "from scipy import sparse; from precast import runtime as rt; x = rt.ones((2, 2), 'f')"
+    done = python(f"{start}; print(float(({first_use}).sum()))", PRECAST_DEVICE="sim")
+    assert (done.stdout, done.stderr) == (f"{total}.0\n", "")
 
 
 def test_exit_with_arrays_alive_is_silent(device):

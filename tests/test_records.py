@@ -7,7 +7,7 @@ import pytest
 
 from precast import runtime as rt
 from precast.generated import registry
-from precast.runtime.dispatch import OPERATIONS
+from precast.runtime.dispatch import OPERATIONS, load_matrices
 from tests.records import RECORDS
 from tests.records.checking import check, on_device, samples_of
 from tests.support import LAYOUTS, PRECISIONS, assert_matches, place
@@ -21,6 +21,7 @@ every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 
 
 def test_every_operation_is_registered_on_both_sides_and_has_a_record():
+    load_matrices()
     assert set(OPERATIONS) == set(registry.OPERATIONS) == set(RECORDS) | TESTED_ELSEWHERE
 
 

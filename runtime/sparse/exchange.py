@@ -130,6 +130,7 @@ def _tidy(matrix: Any, element: ElementType) -> Any:
     return matrix
 
 
+@protocol
 def uploaded_csr(
     name: str, label: str, matrix: Any, context: Context, element: ElementType | None = None
 ) -> CsrMatrix:
