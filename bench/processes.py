@@ -19,6 +19,14 @@ from .results import OURS, Result, Target
 _SECOND = 1e6
 _BUILD_CORES = 2
 _GEN = "from precast.cli import main; main()"
+_DENSE_BUILD = """
+import pathlib, sys
+from precast.codegen import build, render, table
+linalg = ("products_", "inner_", "csr_", "solvers_")
+jobs = build.list_jobs(render.render(table.PRECAST), pathlib.Path(sys.argv[1]), ["sm_90"], ())
+dense = [job for job in jobs if not job.module.name.startswith(linalg)]
+list(build.run_jobs(dense, int(sys.argv[2])))
+"""
 _FLOOR = """
 import numpy
 from cuda.bindings import driver
@@ -68,6 +76,8 @@ def build_rows() -> Iterator[Result]:
     os.sched_setaffinity(0, sorted(cores)[:_BUILD_CORES])
     try:
         with tempfile.TemporaryDirectory() as folder:
+            dense = _time_process(_DENSE_BUILD, folder, str(_BUILD_CORES))
+        with tempfile.TemporaryDirectory() as folder:
             build = [_GEN, "build", "--arch", "sm_90", "--build-dir", folder]
             first = _time_process(*build)
             times = _medians(
@@ -82,6 +92,7 @@ def build_rows() -> Iterator[Result]:
         os.sched_setaffinity(0, cores)
     for work, took, seconds in (
         ("first `gen build`", first, 90),
+        ("its modules for dense arrays alone", dense, 30),
         ("repeated `gen build`", times["repeat"], 1),
         ("`gen check`", times["check"], 2),
     ):
