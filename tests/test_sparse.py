@@ -216,6 +216,17 @@ def test_two_csr_matrices_give_one_with_no_stored_zeros(context, dtype, function
         assert_holds(function(x, x), function(a, a), tidy=True)
 
 
+@pytest.mark.parametrize("density", [0, 0.3])
+@pytest.mark.parametrize("name", ["where", "clip"])
+def test_three_csr_matrices_give_one_too(context, dtype, name, density):
+    hosts = [host_matrix(9, 14, (0.4, density, 0.5)[seed], seed) for seed in range(3)]
+    for turn in range(2):
+        operands = [both_ways(one, dtype)[(turn * place) % 2] for place, one in enumerate(hosts, 1)]
+        assert_holds(getattr(rt, name)(*operands), getattr(np, name)(*hosts), tidy=True)
+    x, host = operands[0], hosts[0]
+    assert_holds(rt.where(x > 0, x, x * 2), np.where(host > 0, host, host * 2), tidy=True)
+
+
 def test_csr_with_dense(context):
     a, b = host_matrix(6, 5), host_matrix(6, 5, 1, seed=1) + 0.125
     for x, other in itertools.product(both_ways(a), (b, b[0], b[:, :1], np.array(2.0))):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,12 @@ from ..forms import dense_form
 from ..memory.recording import refuse_in_capture
 from ..operations.cellwise import apply
 from ..operations.direct import new_array
+from ..operations.indexed import take
 from ..operations.operands import shared_context
 from ..operations.results import converted, filled
 from ..shapes import Shape, broadcast_shape
 from .exchange import mixed_values
-from .structure import NEW_PATTERN, entries_of, launch_items, picked, without_zeros
+from .structure import NEW_PATTERN, entries_of, launch_items, nonzero_places, picked, without_zeros
 
 # With a dense operand, as in SciPy, these leave implicit zeros alone: by where the CSR one stands.
 _SCALING = {"multiply": (0, 1), "divide": (0,), "subtract_nonzero": (0,)}
@@ -47,7 +50,7 @@ def _sparse_result(kernel: str, operands: list[Any], shape: Shape, name: str) ->
     arrays = [one for one in operands if isinstance(one, Array)]
     scales = bool(arrays) and places[0] in _SCALING.get(kernel, ())
     if not scales:
-        if len(places) > 2 or any(one.ndim or kernel in _SHIFTING for one in arrays):
+        if any(one.ndim or kernel in _SHIFTING for one in arrays):
             return None
         if arrays:
             refuse_in_capture(
@@ -113,27 +116,36 @@ def _on_pattern(kernel: str, operands: list[Any], place: int, name: str) -> CsrM
 def _on_union(kernel: str, operands: list[Any], places: list[int], name: str) -> CsrMatrix:
     """As in SciPy, cells that come out as 0 are not stored."""
     refuse_in_capture(NEW_PATTERN)
-    x, y = (operands[place] for place in places)
-    element, flipped = wider(x._form.element, y._form.element), x._flipped and y._flipped
-    first, second = ((one.T if flipped else one)._by_rows() for one in (x, y))
-    starts, indices = first.pattern.starts, first.pattern.indices
-    values = [converted(one.values, element) for one in (first, second)]
-    if first.pattern is not second.pattern:
-        require_indexable(name, x.shape, x.nnz + y.nnz)
-        starts = apply("add", (starts, second.pattern.starts), None, name)
-        indices, *values = _merged(
-            name, Stored(first.pattern, values[0]), Stored(second.pattern, values[1])
-        )
+    matrices = [operands[place] for place in places]
+    element = reduce(wider, (one._form.element for one in matrices))
+    flipped = all(one._flipped for one in matrices)
+    stored = [(one.T if flipped else one)._by_rows() for one in matrices]
+    stored = [Stored(one.pattern, converted(one.values, element)) for one in stored]
+    first = stored[0].pattern
+    starts, indices, values = first.starts, first.indices, [one.values for one in stored]
+    if any(one.pattern is not first for one in stored):
+        if len(stored) == 2:
+            starts, indices, *values = _merged(name, *stored)
+        else:
+            starts, indices, *values = _aligned(name, stored)
     filled_in = dict(enumerate(operands)) | dict(zip(places, values, strict=True))
     results = apply(kernel, tuple(filled_in.values()), None, name)
-    return CsrMatrix._of(
-        without_zeros(name, first.pattern.columns, starts, indices, results), flipped
-    )
+    return CsrMatrix._of(without_zeros(name, first.columns, starts, indices, results), flipped)
+
+
+def _aligned(name: str, stored: list[Stored]) -> list[Array]:
+    """The starts and indices of all the cells that any holds, and at these the values of each."""
+    marks = (CsrMatrix._of(Stored(one.pattern, filled(one.values._form, 1))) for one in stored)
+    union = reduce(operator.add, marks)._stored
+    merges = (_merged(name, union, one) for one in stored)
+    values = [take(own, nonzero_places(name, marked)) for _, _, marked, own in merges]
+    return [union.pattern.starts, union.pattern.indices, *values]
 
 
 def _merged(name: str, first: Stored, second: Stored) -> list[Array]:
-    """The indices of both in one order, and at each the values of the first and of the second."""
+    """The starts and indices of both together, and at each the first's and the second's value."""
     form, entries = first.values._form, first.pattern.entries + second.pattern.entries
+    require_indexable(name, (first.pattern.rows, first.pattern.columns), entries)
     indices, *values = (
         new_array(form.context, one, entries) for one in (INT32, *[form.element] * 2)
     )
@@ -156,4 +168,8 @@ def _merged(name: str, first: Stored, second: Stored) -> list[Array]:
             second=turn,
             **written,
         )
-    return [indices, *values]
+    return [
+        apply("add", (first.pattern.starts, second.pattern.starts), None, name),
+        indices,
+        *values,
+    ]

@@ -130,6 +130,10 @@ def compressed(name: str, x: Array) -> CsrMatrix:
     return CsrMatrix._of(Stored(Pattern(x.shape[1], starts.numpy(), starts, indices), values))
 
 
+def nonzero_places(name: str, values: Array) -> Array:
+    return _sieve(name, values[None])[1]
+
+
 def without_zeros(name: str, columns: int, starts: Array, indices: Array, values: Array) -> Stored:
     if values.size:
         _, kept, values = _sieve(name, values[None])
