@@ -15,16 +15,18 @@ import click
 from precast import runtime as rt
 from precast.runtime.devices.driver import gpus
 
-from . import device, graphs, linalg, memory, problems, processes, report, work
+from . import device, graphs, layers, lenet, memory, problems, processes, report, solving, work
 from .libraries import PEERS, CompiledTorch, Library, Vendor
 from .results import Result
 
-GROUPS = ("start", "calls", "dense", "linalg", "memory", "graphs", "build")
+GROUPS = ("start", "calls", "dense", "linalg", "layers", "memory", "graphs", "build")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
-@click.option("--match", default="", help="Only those calls, dense and linalg rows that match.")
+@click.option(
+    "--match", default="", help="Only the calls, dense, linalg and layers rows that match."
+)
 @click.option("--seed", type=int, help="Also time odd, tall, wide and tiny shapes from this seed.")
 @click.option(
     "--precision", "suffixes", multiple=True, type=click.Choice("dfhb"), default=("f", "d")
@@ -94,15 +96,19 @@ def _measure(
     every = [*work.listed_cases(), *(() if seed is None else work.seeded_cases(seed))]
     cases = [case for case in every if case.group in groups and pattern.search(case.name)]
     posed = [*problems.listed_problems(), *(() if seed is None else problems.seeded_problems(seed))]
-    posed = [one for one in posed if "linalg" in groups and pattern.search(one.name)]
-    if not cases and not posed and not {"memory", "graphs"} & set(groups):
+    posed += [*layers.listed_layers(), *(() if seed is None else layers.seeded_layers(seed))]
+    posed = [one for one in posed if one.group in groups and pattern.search(one.name)]
+    trains = "layers" in groups and pattern.search("LeNet training step")
+    if not (cases or posed or trains) and not {"memory", "graphs"} & set(groups):
         return
     libraries, rate = [library() for library in chosen], device.copy_rate()
     setting["Card"] = f"{gpus()[0].name}, copying {rate / 1e6:.2f} TB/s" if rate else "simulator"
     setting["Versions"] = ", ".join(f"{one.name} {one.version()}" for one in libraries)
     if cases:
         yield from device.run_cases(cases, suffixes, libraries, rate)
-    yield from linalg.run_problems(posed, suffixes, libraries + [Vendor()] * bool(rate), rate)
+    yield from solving.run_problems(posed, suffixes, libraries + [Vendor()] * bool(rate), rate)
+    if trains:
+        yield from lenet.lenet_rows(suffixes, libraries)
     if "graphs" in groups:
         yield from graphs.graph_rows(libraries)
     if "memory" in groups:

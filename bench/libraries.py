@@ -55,7 +55,7 @@ class Library:
 
 
 class Vendor(Library):
-    """cuBLAS, cuSPARSE and cuSOLVER through `impl="library"`, with all that this adds to them."""
+    """The vendor libraries through `impl="library"`, with all that this adds to them."""
 
     name, spelling = "Library", "vendor"
 

@@ -32,6 +32,13 @@ class Problem:
     compiles: bool = True
     # The spellings of libraries that lack the operation.
     lacking: tuple[str, ...] = ()
+    group: str = "linalg"
+    # For float64, if it is another.
+    double_target: Target | None = None
+    # How often the floor has the inputs read.
+    reads: int = 1
+    # By spelling, more inputs that are made once, as a forward pass leaves them for its gradient.
+    saved: Mapping[str, Function] = field(default_factory=dict)
 
 
 @lru_cache(maxsize=1)
@@ -39,7 +46,7 @@ def _pool() -> np.ndarray[Any, Any]:
     return np.random.default_rng(0).standard_normal(1 << 27, np.float32)
 
 
-def _dense(*shapes: tuple[int, ...]) -> list[Any]:
+def dense_inputs(*shapes: tuple[int, ...]) -> list[Any]:
     pool = _pool()
     return [pool[7 * i :][: np.prod(shape)].reshape(shape) for i, shape in enumerate(shapes)]
 
@@ -68,19 +75,21 @@ POWER_LAW, LONG_ROW = "by a power law", "a third in one row"
 _BY_LIBRARY = {"vendor": lambda xp, a, b: xp.matmul(a, b, impl="library")}
 
 
-def _size(*shape: int) -> str:
+def size_name(*shape: int) -> str:
     return " x ".join(map(str, shape))
 
 
 def product(a: tuple[int, ...], b: tuple[int, ...], **settings: Any) -> Problem:
-    name = f"product, {_size(*a)} by {_size(*b)}"
-    return Problem(name, partial(_dense, a, b), lambda _, x, y: x @ y, _BY_LIBRARY, **settings)
+    name = f"product, {size_name(*a)} by {size_name(*b)}"
+    return Problem(
+        name, partial(dense_inputs, a, b), lambda _, x, y: x @ y, _BY_LIBRARY, **settings
+    )
 
 
 def mmchain(rows: int, columns: int, **settings: Any) -> Problem:
     return Problem(
-        f"mmchain, {_size(rows, columns)}",
-        partial(_dense, (rows, columns), (columns,), (rows,)),
+        f"mmchain, {size_name(rows, columns)}",
+        partial(dense_inputs, (rows, columns), (columns,), (rows,)),
         lambda _, x, v, w: x.T @ (w * (x @ v)),
         _ours_and_vendors("mmchain"),
         has_floor="target" in settings,
@@ -89,14 +98,16 @@ def mmchain(rows: int, columns: int, **settings: Any) -> Problem:
 
 
 def gram(rows: int, columns: int, **settings: Any) -> Problem:
-    inputs, own = partial(_dense, (rows, columns)), _ours_and_vendors("gram")
-    return Problem(f"gram, {_size(rows, columns)}", inputs, lambda _, x: x.T @ x, own, **settings)
+    inputs, own = partial(dense_inputs, (rows, columns)), _ours_and_vendors("gram")
+    return Problem(
+        f"gram, {size_name(rows, columns)}", inputs, lambda _, x: x.T @ x, own, **settings
+    )
 
 
 def lstsq(rows: int, columns: int, **settings: Any) -> Problem:
     return Problem(
-        f"lstsq, {_size(rows, columns)}",
-        partial(_dense, (rows, columns), (rows, 1)),
+        f"lstsq, {size_name(rows, columns)}",
+        partial(dense_inputs, (rows, columns), (rows, 1)),
         lambda xp, a, b: xp.linalg.lstsq(a, b, rcond=None)[0],
         _ours_and_vendors("lstsq"),
         compiles=False,
@@ -106,13 +117,13 @@ def lstsq(rows: int, columns: int, **settings: Any) -> Problem:
 
 def solve(size: int) -> Problem:
     def inputs() -> list[Any]:
-        a, b = _dense((size, size), (size,))
+        a, b = dense_inputs((size, size), (size,))
         return [a + np.eye(size, dtype=a.dtype) * 3 * size**0.5, b]
 
     own = _ours_and_vendors("solve")
     function: Function = lambda xp, a, b: xp.linalg.solve(a, b)  # noqa: E731
     return Problem(
-        f"solve, {_size(size, size)}", inputs, function, own, listed=False, compiles=False
+        f"solve, {size_name(size, size)}", inputs, function, own, listed=False, compiles=False
     )
 
 
@@ -124,14 +135,14 @@ def _ours_and_vendors(name: str) -> dict[str, Function]:
 
 
 def _csr_name(rows: int, columns: int, entries: int, skew: str = "") -> str:
-    return f"CSR {_size(rows, columns)}, {entries / 1e6:.2g}M values {skew}".rstrip()
+    return f"CSR {size_name(rows, columns)}, {entries / 1e6:.2g}M values {skew}".rstrip()
 
 
 def csr_product(
     rows: int, columns: int, entries: int, width: int, skew: str = "", **settings: Any
 ) -> Problem:
     def inputs() -> list[Any]:
-        dense = _dense((columns, width) if width > 1 else (columns,))
+        dense = dense_inputs((columns, width) if width > 1 else (columns,))
         return [_csr(rows, columns, entries, skew), *dense]
 
     name = f"{_csr_name(rows, columns, entries, skew)}, by {width} column{'s' * (width > 1)}"
@@ -144,7 +155,7 @@ def csr_mmchain(rows: int, columns: int, entries: int, **settings: Any) -> Probl
 
     def inputs() -> list[Any]:
         matrix = _csr(rows, columns, entries, "")
-        return [matrix, matrix.T.tocsr(), *_dense((columns,), (rows,))]
+        return [matrix, matrix.T.tocsr(), *dense_inputs((columns,), (rows,))]
 
     return Problem(
         f"mmchain, {_csr_name(rows, columns, entries)}",
@@ -181,11 +192,11 @@ def csr_chores(rows: int, columns: int, entries: int) -> Iterator[Problem]:
 
 def cholesky(size: int) -> Problem:
     def inputs() -> list[Any]:
-        (a,) = _dense((size, size))
+        (a,) = dense_inputs((size, size))
         return [a + a.T + np.eye(size, dtype=a.dtype) * 6 * size**0.5]
 
     own = {"precast": lambda xp, a: xp.cholesky(a)}
-    name = f"cholesky, {_size(size, size)}"
+    name = f"cholesky, {size_name(size, size)}"
     return Problem(
         name, inputs, lambda xp, a: xp.linalg.cholesky(a), own, listed=False, compiles=False
     )

@@ -22,9 +22,9 @@ _GEN = "from precast.cli import main; main()"
 _DENSE_BUILD = """
 import pathlib, sys
 from precast.codegen import build, render, table
-linalg = ("products_", "inner_", "csr_", "solvers_")
+others = ("products_", "inner_", "csr_", "solvers_", "nn_")
 jobs = build.list_jobs(render.render(table.PRECAST), pathlib.Path(sys.argv[1]), ["sm_90"], ())
-dense = [job for job in jobs if not job.module.name.startswith(linalg)]
+dense = [job for job in jobs if not job.module.name.startswith(others)]
 list(build.run_jobs(dense, int(sys.argv[2])))
 """
 _FLOOR = """

@@ -43,7 +43,7 @@ class Input(Expression):
 
     An "array" broadcasts and has the kernel's precision. A "condition" does too, but only its
     truth matters, so any "array" decides that precision. A "scalar" is one value in the precision
-    of the arithmetic. `precision` names a suffix where the argument's is fixed.
+    of the arithmetic. `precision` names a suffix where the argument's is fixed, or is "compute".
     """
 
     name: str

@@ -24,6 +24,8 @@ def reported_errors() -> Iterator[None]:
         yield
     except (OSError, ValueError, TypeError, OverflowError, MemoryError, RuntimeError) as problem:
         raise click.ClickException(str(problem)) from problem
+    except ImportError as error:
+        raise click.ClickException(f"{error}. Run `pip install -e '.[examples]'`.") from error
 
 
 def bundled(name: str) -> Any:

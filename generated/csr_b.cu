@@ -78,10 +78,11 @@ KERNEL(64) spread_entries_b(
     int* starts,
     int* indices,
     __nv_bfloat16* values,
+    u32 first,
     CONSTANT Operand<__nv_bfloat16> dense,
     CONSTANT Strides dense_strides) {
   await_previous_kernel();
-  spread_entries(count, rows, starts, indices, values, dense, dense_strides);
+  spread_entries(count, rows, starts, indices, values, first, dense, dense_strides);
 }
 
 // Counts a dense matrix's nonzero cells, or packs them as CSR.

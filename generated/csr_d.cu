@@ -93,10 +93,11 @@ KERNEL(64) spread_entries_d(
     int* starts,
     int* indices,
     double* values,
+    u32 first,
     CONSTANT Operand<double> dense,
     CONSTANT Strides dense_strides) {
   await_previous_kernel();
-  spread_entries(count, rows, starts, indices, values, dense, dense_strides);
+  spread_entries(count, rows, starts, indices, values, first, dense, dense_strides);
 }
 
 // Counts a dense matrix's nonzero cells, or packs them as CSR.

@@ -78,10 +78,11 @@ KERNEL(64) spread_entries_h(
     int* starts,
     int* indices,
     __half* values,
+    u32 first,
     CONSTANT Operand<__half> dense,
     CONSTANT Strides dense_strides) {
   await_previous_kernel();
-  spread_entries(count, rows, starts, indices, values, dense, dense_strides);
+  spread_entries(count, rows, starts, indices, values, first, dense, dense_strides);
 }
 
 // Counts a dense matrix's nonzero cells, or packs them as CSR.

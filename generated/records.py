@@ -31,6 +31,12 @@ MOST_ELIMINATED = 128
 SPAN_UNIT = 256
 SIEVE_CELLS = 1024
 QUAD = 4
+MOST_THREADS = 1024
+ACTIVATION_NONE = 0
+ACTIVATION_RELU = 1
+ACTIVATION_SIGMOID = 2
+ACTIVATION_TANH = 3
+OUTSIDE = 1073741824
 
 
 class Divisor(NamedTuple):
@@ -398,4 +404,116 @@ class RowStrips(NamedTuple):
             self.team,
             self.columns,
             self.row_bytes,
+        )
+
+
+class Axis(NamedTuple):
+    """How a window slides along one spatial axis."""
+
+    size: int
+    outputs: int
+    window: int
+    stride: int
+    dilation: int
+    before: int
+    by_size: Divisor
+    by_outputs: Divisor
+    by_stride: Divisor
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIIIII8s8s8s",
+            self.size,
+            self.outputs,
+            self.window,
+            self.stride,
+            self.dilation,
+            self.before,
+            self.by_size.pack(),
+            self.by_outputs.pack(),
+            self.by_stride.pack(),
+        )
+
+
+class Sliding(NamedTuple):
+    """A window over three axes, some of which may have one cell."""
+
+    axes: tuple[Axis, ...]
+
+    def pack(self) -> bytes:
+        if len(self.axes) > 3:
+            raise struct.error("more than 3 axes")
+        return struct.pack(
+            "=144s",
+            b"".join([item.pack() for item in self.axes]),
+        )
+
+
+class Unfolding(NamedTuple):
+    """How the windows of a batch of images are read."""
+
+    group_stride: int
+    sliding: Sliding
+    packed: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=q144sIxxxx",
+            self.group_stride,
+            self.sliding.pack(),
+            self.packed,
+        )
+
+
+class RowBands(NamedTuple):
+    """The rows of a pooling's result, cut into one band for each block."""
+
+    rows: int
+    per_block: int
+    abreast: int
+    staged_bytes: int
+    unrolled: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIIII",
+            self.rows,
+            self.per_block,
+            self.abreast,
+            self.staged_bytes,
+            self.unrolled,
+        )
+
+
+class Teams(NamedTuple):
+    """How threads and blocks share the lines of a line program."""
+
+    lines: int
+    length: int
+    run: int
+    by_run: Divisor
+    packed: int
+    bits: int
+    first_bit: int
+    piece_cells: int
+    pieces: int
+    by_pieces: Divisor
+    sheaves: int
+    lead: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=III8sIIIII8sII",
+            self.lines,
+            self.length,
+            self.run,
+            self.by_run.pack(),
+            self.packed,
+            self.bits,
+            self.first_bit,
+            self.piece_cells,
+            self.pieces,
+            self.by_pieces.pack(),
+            self.sheaves,
+            self.lead,
         )

@@ -33,6 +33,12 @@ constexpr u32 MOST_ELIMINATED = 128;
 constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
 constexpr u32 QUAD = 4;
+constexpr u32 MOST_THREADS = 1024;
+constexpr u32 ACTIVATION_NONE = 0;
+constexpr u32 ACTIVATION_RELU = 1;
+constexpr u32 ACTIVATION_SIGMOID = 2;
+constexpr u32 ACTIVATION_TANH = 3;
+constexpr u32 OUTSIDE = 1073741824;
 
 template <class T> struct Element;
 
@@ -250,3 +256,58 @@ struct RowStrips {
   u32 row_bytes;  // from one of its rows to the next
 };
 static_assert(sizeof(RowStrips) == 28);
+
+// How a window slides along one spatial axis.
+struct Axis {
+  u32 size;  // of the input
+  u32 outputs;  // places of the window
+  u32 window;  // its cells
+  u32 stride;  // from one place to the next
+  u32 dilation;  // from one of its cells to the next
+  u32 before;  // padding, modulo 2^32
+  Divisor by_size;  // if above 1
+  Divisor by_outputs;  // if above 1
+  Divisor by_stride;  // if above 1
+};
+static_assert(sizeof(Axis) == 48);
+
+// A window over three axes, some of which may have one cell.
+struct Sliding {
+  Axis axes[3];  // from the outside in
+};
+static_assert(sizeof(Sliding) == 144);
+
+// How the windows of a batch of images are read.
+struct Unfolding {
+  i64 group_stride;  // bytes from one group of channels to the next
+  Sliding sliding;  // the windows
+  u32 packed;  // whether neighbouring positions form aligned packets
+};
+static_assert(sizeof(Unfolding) == 160);
+
+// The rows of a pooling's result, cut into one band for each block.
+struct RowBands {
+  u32 rows;  // of all planes together
+  u32 per_block;  // rows in a band
+  u32 abreast;  // threads on one row
+  u32 staged_bytes;  // room for what a band reads of one array; 0 if not staged
+  u32 unrolled;  // the side of the square that a cell reads; 0 for plain loops
+};
+static_assert(sizeof(RowBands) == 20);
+
+// How threads and blocks share the lines of a line program.
+struct Teams {
+  u32 lines;  // in the launch
+  u32 length;  // cells in a line
+  u32 run;  // of them that lie at even distances
+  Divisor by_run;  // if above 1
+  u32 packed;  // whether threads take aligned packets
+  u32 bits;  // the power of two of the threads on a line
+  u32 first_bit;  // the lowest bit in which their numbers differ
+  u32 piece_cells;  // of a line in one block
+  u32 pieces;  // of a line
+  Divisor by_pieces;  // if there are several
+  u32 sheaves;  // sets of lines that share their blocks
+  u32 lead;  // sheaves that are reduced before the first is applied
+};
+static_assert(sizeof(Teams) == 56);

@@ -68,16 +68,19 @@ from .operations.transfer import asarray as asarray, to_numpy as to_numpy
 from .stats import Stats as Stats
 
 if _typing.TYPE_CHECKING:
+    from . import nn as nn
     from .matrices import *  # noqa: F403
 else:
 
     def __dir__() -> list[str]:
         matrices = _dispatch.load_matrices()
         globals().update({name: getattr(matrices, name) for name in matrices.__all__})
-        return list(globals())
+        return list({*globals(), "nn"})
 
     def __getattr__(name: str) -> _typing.Any:
-        """Linear algebra and sparse operations load on first use, to keep start-up short."""
+        """Linear algebra, sparse operations and layers load on first use, for a short start."""
+        if name == "nn":
+            return _dispatch.load_layers()
         if name == "__all__":
             return [one for one in __dir__() if not one.startswith("_")]
         if name.startswith("_") or name not in __dir__():

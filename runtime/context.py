@@ -22,17 +22,20 @@ from .memory.manager import Memory
 from .memory.recording import refuse_in_capture
 from .memory.settings import Settings
 from .memory.store import CACHED, EVICTED
+from .shapes import integer
 from .stats import Profile, Stats
 
-_MOST_CACHED = 4096
+_WORKSPACE_SHARE = 4
 _UNOBSERVED = nullcontext()
 
 
 class Cache(dict[Hashable, Any]):
     """Look-ups are a plain dict's. When it is full it starts again, so memory stays level."""
 
+    most = 4096
+
     def keep(self, key: Hashable, value: Any) -> Any:
-        if len(self) >= _MOST_CACHED:
+        if len(self) >= self.most:
             self.clear()
         self[key] = value
         return value
@@ -49,6 +52,8 @@ class Context:
         memory_limit: Bytes, or a fraction of the device's free memory. Past it, arrays are evicted.
         eviction: Which go first: "lru", "mru", "lfu" or "min_evict".
         host_limit: Bytes, or a fraction of the host's memory, that evicted arrays may take.
+        workspace_limit: Bytes of scratch for a layer, which cuts its batch to stay within them.
+        timed_search: Times cuDNN's convolution algorithms, so that the choice may vary by process.
         stream: Another library's stream to queue work on, or its handle.
         eager_free: Turns the memory cache off, for memory checkers.
         profile: Times each operation, for `stats`.
@@ -63,12 +68,17 @@ class Context:
         memory_limit: float = 0.9,
         eviction: str = "lru",
         host_limit: float = 0.75,
+        workspace_limit: int = 1 << 30,
+        timed_search: bool = False,
         stream: object = None,
         eager_free: bool = False,
         profile: bool = False,
         synchronize: bool = False,
     ) -> None:
         settings = Settings(memory_limit, host_limit, eviction, eager_free)
+        workspace_limit = integer("Context", "workspace_limit", workspace_limit)
+        if workspace_limit < 0:
+            raise ValueError(f"Context: workspace_limit is negative: {workspace_limit}")
         self.precision = None if precision is None else element_type("Context", precision)
         if self.precision is not None and not self.precision.floating:
             raise TypeError(f"Context: precision must be a floating type, not {self.precision}")
@@ -76,6 +86,8 @@ class Context:
         self.device = open_device(default_device() if device is None else device, stream)
         self.memory = Memory(self.device, settings, always_careful=profile or synchronize)
         self.lock = self.memory.lock
+        self.workspace_bytes = min(workspace_limit, self.memory.store.limit // _WORKSPACE_SHARE)
+        self.timed_search = bool(timed_search)
         self.faults = Faults(self.device)
         self.handles = Handles(self.device, self.memory)
         self.plans, self.forms = Cache(), Cache()

@@ -68,7 +68,7 @@ class Stored:
 
     def __init__(self, pattern: Pattern, values: Array) -> None:
         self.pattern, self.values = pattern, values
-        # A graph writes the values that it computed anew at each replay.
+        # A graph writes the values that it computed anew at each replay, and training changes them.
         self.is_constant = values.context.memory.recording is None
         self.transposes: dict[int, Stored] = {}
 
@@ -87,7 +87,7 @@ def _method(name: str) -> Callable[Concatenate[CsrMatrix, ...], Any]:
 
 
 class CsrMatrix:
-    """A sparse matrix on a device, in compressed rows. Its values cannot be changed.
+    """A sparse matrix on a device, in compressed rows. Only `nn` changes its values in place.
 
     Args:
         data: A SciPy sparse matrix of any format, a dense matrix, `(values, indices, indptr)`,

@@ -12,12 +12,17 @@ def load_matrices() -> ModuleType:
     return import_module(".matrices", __package__)
 
 
+def load_layers() -> ModuleType:
+    return import_module(".nn", __package__)
+
+
 class _Functions(dict[str, Callable[..., Any]]):
     def __missing__(self, name: str) -> Callable[..., Any]:
-        load_matrices()
-        if name not in self:
-            raise KeyError(name)
-        return self[name]
+        for load in (load_matrices, load_layers):
+            load()
+            if name in self:
+                return self[name]
+        raise KeyError(name)
 
 
 OPERATIONS = _Functions()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from .operations.transfer import upload
 
 # Arguments that steer an operation, whose type is not its precision.
 _STEERING = ("indices", "key", "condition", "alpha", "self", "axis", "axes", "shape", "size")
+# Of a layer, only these are in its precision. The others are settings, statistics or labels.
+_LAYER_DATA = ("x", "w", "b", "bias", "y", "dy", "logits", "grad")
 _OURS = (Array, CsrMatrix)
 _OPERANDS = ("x", "a", "condition")
 
@@ -67,6 +70,9 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
     code = function.__code__
     parameters = code.co_varnames[: code.co_argcount]
 
+    steering: Collection[str] = _STEERING
+    if ".nn." in function.__module__:
+        steering = set(inspect.signature(function).parameters) - set(_LAYER_DATA)
     harmless = {int, bool, type(None), *([float] if element.floating else [])}
 
     # Arrays of the right type and plain numbers need no closer look, if an array leads.
@@ -83,7 +89,7 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
         named = dict(zip(parameters, arguments, strict=False))
         if len(named) < len(arguments) or named.keys() & options.keys():
             return function(*arguments, **options)  # Raises Python's own error for such a call.
-        return function(**_held_to(symbol, element, parameters, named | options))
+        return function(**_held_to(symbol, element, parameters, steering, named | options))
 
     kernels = (kernel for kernel in registry.OPERATIONS[name] if BUILT_IN.has(kernel, element))
     fixed.__name__ = fixed.__qualname__ = symbol
@@ -92,7 +98,11 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
 
 
 def _held_to(
-    symbol: str, element: ElementType, parameters: tuple[str, ...], arguments: dict[str, Any]
+    symbol: str,
+    element: ElementType,
+    parameters: tuple[str, ...],
+    steering: Collection[str],
+    arguments: dict[str, Any],
 ) -> dict[str, Any]:
     """The arguments of a call that will run in `element`, or else a TypeError."""
     arrays = [(name, one) for name, value in arguments.items() for one in _arrays_in(value)]
@@ -101,10 +111,10 @@ def _held_to(
         own = array._form.element if isinstance(array, _OURS) else held_as(array.dtype)
         is_result = name == "out" and name != parameters[0]
         holds_counts = is_result and own is not None and not own.floating
-        if own is not element and name not in _STEERING and not holds_counts:
+        if own is not element and name not in steering and not holds_counts:
             raise TypeError(f"{symbol}: {name} is {array.dtype}, not {element}")
         decided |= (
-            own is element and not is_result and (name == "condition" or name not in _STEERING)
+            own is element and not is_result and (name == "condition" or name not in steering)
         )
 
     held = dict(arguments)
@@ -124,7 +134,7 @@ def _held_to(
 
     def uploaded(name: str, value: Any) -> Any:
         plain = value is None or isinstance(value, (*_OURS, str)) or as_number(value) is not None
-        if plain or name in _STEERING or name == "dtype":
+        if plain or name in steering or name == "dtype" or symbol.endswith("_update", 0, -2):
             return value
         if is_scipy_sparse(value):
             return PROTOCOLS["uploaded_csr"](

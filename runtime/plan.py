@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .array import Array
+from .array import Array, HostArray
 from .context import Context
 from .devices.base import PLAIN_BLOCK, Block
 from .dtypes import INT32, INT64, ElementType
 from .forms import Form, dense_form
 from .launch import Address, Launch, LibraryCall, Number
 from .loader import Signature
+from .memory.buffers import cost_of
 from .shapes import ceil_div, power_above
 
 Plan: TypeAlias = Callable[..., Array]
@@ -33,6 +35,7 @@ class Planner:
         # The plan's own arrays. They follow the other values, and are counted from the end.
         self._kept: tuple[Array, ...] = ()
         self._launches: list[Any] = []
+        self.scratch_so_far = 0
 
     def given_array(self, form: Form, written: bool = False) -> Address:
         if written:
@@ -50,6 +53,7 @@ class Planner:
         return Address(self._next(), form.element)
 
     def scratch(self, element: ElementType, cells: int) -> Address:
+        self.scratch_so_far += cost_of(cells * element.size)
         return self.new_array(dense_form(self.context, element, (cells,)))
 
     def scratch_bytes(self, size: int) -> Address:
@@ -57,14 +61,20 @@ class Planner:
 
     def tickets(self, count: int) -> Address:
         """Counters by which a kernel's blocks find the last of them. Kernels leave them at 0."""
-        context = self.context
-        form = dense_form(context, INT32, (max(power_above(count), _LEAST_TICKETS),))
-        key = ("tickets", form)
+        return self._keep(self._written, np.zeros, max(power_above(count), _LEAST_TICKETS))
+
+    def table(self, make: Callable[..., HostArray], *settings: Hashable) -> Address:
+        """The integers `make(*settings)`, which plans with the same settings share."""
+        return self._keep(self._read, make, *settings)
+
+    def _keep(self, users: list[int], make: Callable[..., HostArray], *settings: Any) -> Address:
+        context, key = self.context, (make, *settings)
         if key not in context.plans:
-            zeros = context.memory.from_host(np.zeros(form.nbytes, np.uint8))
-            context.plans.keep(key, Array(form, zeros))
+            cells = make(*settings).astype(np.int32).ravel()
+            form = dense_form(context, INT32, cells.shape)
+            context.plans.keep(key, Array(form, context.memory.from_host(cells.view(np.uint8))))
         self._kept = (context.plans[key], *self._kept)
-        self._written.append(-len(self._kept))
+        users.append(-len(self._kept))
         return Address(-len(self._kept), INT32)
 
     def launch(
@@ -79,14 +89,15 @@ class Planner:
         self.context.handles.require(self.operation, library)
         self._launches.append(LibraryCall(self.context, library, function, arguments))
 
-    def finish(self, result: Address) -> Plan:
-        """The plan as a function of the given values.
+    def finish(self, *results: Address) -> Plan:
+        """The plan as a function of the given values. It returns several results as a tuple.
 
         This is the one place where kernels get addresses, so no operation can forget to pin. The
         context's lock is held from the first allocation to the last launch.
         """
         context, memory, lock = self.context, self.context.memory, self.context.lock
-        operation, launches, position = self.operation, self._launches, result.position
+        operation, launches = self.operation, self._launches
+        pick = itemgetter(*(result.position for result in results))
         read, written, allocated, kept = self._read, self._written, self._allocated, self._kept
         cached = [(form, memory.cached(form.nbytes)) for form in allocated]
         hits = len(cached)
@@ -107,7 +118,7 @@ class Planner:
                     steps.append(launch.as_step())
                 elif status := launch.start()[0]:
                     raise launch.function.failure(status)
-            return values[position]  # type: ignore[no-any-return]
+            return pick(values)  # type: ignore[no-any-return]
 
         def run_pinned(given: tuple[Any, ...]) -> Array:
             inputs, outputs = ([(given + kept)[i]._buffer for i in one] for one in (read, written))

@@ -67,10 +67,13 @@ DEVICE void copy_rows(u32 count, u32 rows, const int* starts, const int* stretch
   });
 }
 
+// The entries are those from `first` on, and `starts` may be a stretch of the matrix's.
 template <class T>
 DEVICE void spread_entries(u32 count, u32 rows, const int* starts, const int* indices,
-                           const T* values, const Operand<T>& dense, const Strides& strides) {
-  for_each_item(count, [&](u32 position) {
+                           const T* values, u32 first, const Operand<T>& dense,
+                           const Strides& strides) {
+  for_each_item(count, [&](u32 item) {
+    const u32 position = first + item;
     cell_of(dense, strides, row_of(starts, rows, position), indices[position]) = values[position];
   });
 }

@@ -45,3 +45,15 @@ template <class C> OUTLINED C round_scaled(C x, C up, C down) {
   const C scaled = x * up / down;
   return scaled - scaled == 0 ? rint(scaled) * down / up : x;
 }
+
+template <class C> OUTLINED C squashed(C x, u32 activation) {
+  return activation == ACTIVATION_TANH ? tanh(x) : 1 / (1 + exp(-x));
+}
+
+template <class C> DEVICE C activated(C x, u32 activation) {
+  if (activation > ACTIVATION_RELU) return squashed(x, activation);
+  return activation == ACTIVATION_RELU ? maximum(x, C(0)) : x;
+}
+
+// 1 - beta^steps, given 1 - beta, which keeps its digits in float32.
+template <class C> OUTLINED C debiasing(C rate, C steps) { return -expm1(steps * log1p(-rate)); }

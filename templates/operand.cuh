@@ -8,6 +8,11 @@ DEVICE u32 quotient(const Divisor& divisor, u32 dividend) {
   return __umulhi(dividend, divisor.multiplier) >> divisor.shift;
 }
 
+// The same, where the divisor may be 1.
+DEVICE u32 divided(const Divisor& divisor, u32 dividend) {
+  return divisor.multiplier ? quotient(divisor, dividend) : dividend;
+}
+
 template <class T> struct Operand {
   u64 source;  // the address of cell 0, or with ACCESS_NUMBER the bits of a double or an i64
   IndexMap map;

@@ -16,6 +16,11 @@ template <class T> DEVICE constexpr u32 panel_pitch(u32 width) {
   return (width * sizeof(T) / 32 | 1) * 32 / sizeof(T);
 }
 
+// The same for a panel whose rows run along the depth, for a multiple of 8 steps.
+template <class T> DEVICE constexpr u32 turned_pitch(u32 depth) {
+  return depth + (sizeof(T) == 2 ? 8 : 4);
+}
+
 // A thread's N neighbours from each of LAYERS rows of a panel, which lie 4 rows apart.
 template <class T, int N, int LAYERS> struct Factor {
   Run<T, N> layers[LAYERS];
@@ -24,6 +29,16 @@ template <class T, int N, int LAYERS> struct Factor {
 #pragma unroll
     for (int i = 0; i < LAYERS; ++i)
       layers[i] = *reinterpret_cast<const Run<T, N>*>(place + 4 * i * pitch);
+  }
+
+  // From N rows that run along the depth. The layers are then neighbours.
+  DEVICE void load_turned(const T* place, u32 pitch) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const auto run = *reinterpret_cast<const Run<T, LAYERS>*>(place + i * pitch);
+#pragma unroll
+      for (int layer = 0; layer < LAYERS; ++layer) layers[layer].cells[i] = run.cells[layer];
+    }
   }
 
   DEVICE Compute<T> operator()(int layer, int i) const { return layers[layer].cells[i]; }
@@ -43,6 +58,7 @@ template <class T> struct Patch {
   using Right = Left;
   static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
   static DEVICE u32 right_place(u32 pitch) { return left_place(pitch); }
+  static DEVICE u32 turned_depth() { return threadIdx.x % 4 * (STEP / 4); }
 
   // The instruction's rows g and g + 8 stand for 2g and 2g + 1, and its two calls take the even and
   // the odd columns. So one load serves each factor.
@@ -75,6 +91,7 @@ template <class T> struct Patch {
   static constexpr u32 STEP = 1;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
+  static DEVICE u32 turned_depth() { return 0; }
 
   DEVICE void add(const Left& x, const Right& y) {
 #pragma unroll

@@ -8,27 +8,7 @@
 
 #include "box.cuh"
 #include "combiners.cuh"
-
-// Whether this block is the last of `members` to get here. If so, it sees what they all wrote, and
-// the ticket is back at 0 for the next launch.
-DEVICE bool arrives_last(u32* ticket, u32 members) {
-  __shared__ bool last;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    u32 before;
-#ifdef PRECAST_SIMULATOR
-    before = atomicInc(ticket, members - 1);
-#else
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(ticket), "r"(members - 1)
-                 : "memory");
-#endif
-    last = before == members - 1;
-  }
-  __syncthreads();
-  return last;
-}
+#include "tickets.cuh"
 
 // Leaves in `folded` the states of `rows` rows, each with one state for every line of the box.
 template <class State, int LANES, int PACKETS, class Terms>

@@ -20,25 +20,39 @@ template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16
   T cells[N];
 };
 
-// Starts the copy of N cells, which arrive in `pipeline`. A packet may reach past the last cell
-// that is wanted: it is aligned, and so are the ends of all blocks of memory.
-template <int N, class T> DEVICE void copy_ahead(T* to, u64 from) {
+// Starts the copy of N cells, or of zeros if they do not exist. They arrive in `pipeline` or
+// `await_copies`. A packet may reach past the last cell that is wanted: it is aligned, and so are
+// the ends of all blocks of memory.
+template <int N, class T> DEVICE void copy_ahead(T* to, u64 from, bool exist = true) {
   constexpr int BYTES = N * sizeof(T);
 #if __CUDA_ARCH__ >= 800
   const u32 place = __cvta_generic_to_shared(to);
   if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place), "l"(from));
+    asm volatile(
+        "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;"
+        " cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(place),
+        "l"(from), "r"(u32(exist)));
     return;
   } else if constexpr (BYTES >= 4) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(from), "n"(BYTES));
+    asm volatile(
+        "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;"
+        " cp.async.ca.shared.global [%0], [%1], %3, zeros; }" ::"r"(place),
+        "l"(from), "r"(u32(exist)), "n"(BYTES));
     return;
   }
 #endif
-  Fragment<T, N> cells;
-  cells.template read_packet<N>(0, from);
+  Fragment<T, N> cells{};
+  if (exist) cells.template read_packet<N>(0, from);
   Run<T, N> run;
   memcpy(&run, &cells, BYTES);
   *reinterpret_cast<Run<T, N>*>(to) = run;
+}
+
+DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
 }
 
 // A thread's share of copying rows of `width` cells. Threads lie along the faster axis in memory.

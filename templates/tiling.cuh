@@ -40,12 +40,9 @@ DEVICE u64 part_cells(const Tiling& tiling) {
   return u64(tiling.layers) * tiling.tiles * tiling.height * tiling.width;
 }
 
-// `ways` threads share each cell.
-template <class T>
-DEVICE void add_parts(const Tiling& tiling, u32 ways, const Compute<T>* parts,
-                      const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
-                      const Strides& out_strides) {
-  using C = Compute<T>;
+// Calls `deliver(layer, place, i, j, sum)` for each cell, which `ways` threads share.
+template <class C, class Deliver>
+DEVICE void sum_parts(const Tiling& tiling, u32 ways, const C* parts, Deliver deliver) {
   __shared__ C shares[THREADS];
   const u32 abreast = THREADS / ways, way = threadIdx.x / abreast;
   const u64 cells = part_cells(tiling);
@@ -65,9 +62,17 @@ DEVICE void add_parts(const Tiling& tiling, u32 ways, const Compute<T>* parts,
     __syncthreads();
     if (way || !live) continue;
     for (u32 other = 1; other < ways; ++other) sum += shares[threadIdx.x + other * abreast];
-    const Outcome<T> outcome(out.locate(tile / tiling.tiles), out_strides, alpha, accumulate);
-    place.put(tiling, outcome, i, j, sum);
+    deliver(tile / tiling.tiles, place, i, j, sum);
   }
+}
+
+template <class T>
+DEVICE void add_parts(const Tiling& tiling, u32 ways, const Compute<T>* parts,
+                      const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
+                      const Strides& out_strides) {
+  sum_parts(tiling, ways, parts, [&](u32 layer, const TilePlace& place, u32 i, u32 j, auto sum) {
+    place.put(tiling, Outcome<T>(out.locate(layer), out_strides, alpha, accumulate), i, j, sum);
+  });
 }
 
 // Copies the cells below the diagonal to their places above it.

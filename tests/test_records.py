@@ -7,21 +7,25 @@ import pytest
 
 from precast import runtime as rt
 from precast.generated import registry
-from precast.runtime.dispatch import OPERATIONS, load_matrices
+from precast.runtime.dispatch import OPERATIONS, load_layers, load_matrices
 from tests.records import RECORDS
 from tests.records.checking import check, on_device, samples_of
+from tests.records.record import BeyondLibrary
 from tests.support import LAYOUTS, PRECISIONS, assert_matches, place
 
 # Their results are not a function of their arguments alone, or not in the arguments' precision.
 TESTED_ELSEWHERE = {"asarray", "to_numpy", "astype", "empty", "uniform", "normal", "integers"}
 # Their errors depend on the condition number, or their result is no array.
 TESTED_ELSEWHERE |= {"solve", "solve_triangular", "lstsq", "cholesky", "to_csr"}
+# They have several results or change their arguments.
+TESTED_ELSEWHERE |= {"batch_norm", "batch_norm_backward", "dropout", "dropout_backward"}
+TESTED_ELSEWHERE |= {"cross_entropy", "sgd_update", "adam_update"}
 
 every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 
 
 def test_every_operation_is_registered_on_both_sides_and_has_a_record():
-    load_matrices()
+    load_matrices(), load_layers()
     assert set(OPERATIONS) == set(registry.OPERATIONS) == set(RECORDS) | TESTED_ELSEWHERE
 
 
@@ -70,7 +74,24 @@ def test_each_impl(context, name, dtype, impl):
     record = RECORDS[name]
     for turn, call in enumerate([*samples_of(record), *record.edges(dtype)]):
         layouts = LAYOUTS[turn % 3 :] + LAYOUTS[: turn % 3]
-        check(record, call, dtype, layouts, impl=impl)
+        if impl == "library" and isinstance(call, BeyondLibrary):
+            with pytest.raises(rt.LibraryError, match=f"{name}: cuDNN cannot"):
+                check(record, call, dtype, impl=impl)
+        else:
+            check(record, call, dtype, layouts, impl=impl)
+
+
+@pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if record.accumulates])
+def test_accumulate(context, name, impl):
+    record, dtype = RECORDS[name], PRECISIONS["d"]
+    for turn, call in enumerate(samples_of(record)):
+        if impl == "kernel" or not isinstance(call, BeyondLibrary):
+            expected = call.to(record.reference)
+            before = np.random.default_rng(turn).normal(size=np.shape(expected))
+            out = place(before, LAYOUTS[turn % len(LAYOUTS)])
+            moved = on_device(call, dtype, LAYOUTS[turn % 2 :])
+            assert moved.to(record.function, out=out, accumulate=True, impl=impl) is out
+            np.testing.assert_allclose(out.numpy(), before + expected, 1e-12, 1e-12)
 
 
 @every_record

@@ -1,7 +1,8 @@
 """The table: Precast's precisions, argument records, kernels, operations and libraries."""
 
 from ..model import Package
-from . import cellwise, creation, indexed, lines, movement, solvers, sparse
+from . import cellwise, creation, indexed, layers, lines, movement, solvers, sparse
+from .layer_records import LAYER_RECORDS
 from .libraries import LIBRARIES
 from .precisions import PRECISIONS
 from .records import CONSTANTS, RECORDS
@@ -10,7 +11,7 @@ PRECAST = Package(
     name="precast",
     constants=CONSTANTS,
     precisions=PRECISIONS,
-    records=RECORDS,
+    records=RECORDS + LAYER_RECORDS,
     operations=(
         *cellwise.OPERATIONS,
         *lines.OPERATIONS,
@@ -19,6 +20,7 @@ PRECAST = Package(
         *creation.OPERATIONS,
         *sparse.OPERATIONS,
         *solvers.OPERATIONS,
+        *layers.OPERATIONS,
     ),
     libraries=LIBRARIES,
 )

@@ -31,16 +31,24 @@ def cellwise_kernel(
     inputs: tuple[Input, ...],
     outputs: Mapping[str, Expression],
     precisions: Iterable[Precision] = FLOATS,
+    registers: int = FULL_OCCUPANCY,
 ) -> Kernel:
-    """A kernel that evaluates each of `outputs` at every cell."""
+    """A kernel that evaluates each of `outputs` at every cell.
+
+    The output `new_x` has the type of the input `x`, if there is one.
+    """
+    elements = {f"new_{one.name}": one.element for one in operands(inputs)}
 
     def variant(precision: Precision) -> Variant:
-        fixed = [BY_SUFFIX[source.precision].size for source in inputs if source.precision]
+        suffixes = [source.precision for source in inputs if source.precision]
+        fixed = [
+            BY_SUFFIX[precision.computes_in if one == COMPUTE else one].size for one in suffixes
+        ]
         lanes = PACKET_BYTES // max([precision.size, *fixed])
         crowded = name in LONG_IN_DOUBLE and precision.size == 8
-        return Variant(precision, lanes, registers=48 if crowded else FULL_OCCUPANCY)
+        return Variant(precision, lanes, registers=48 if crowded else registers)
 
-    results = (Parameter(output, "Operand", STORAGE) for output in outputs)
+    results = (Parameter(output, "Operand", elements.get(output, STORAGE)) for output in outputs)
     return Kernel(
         name,
         family,

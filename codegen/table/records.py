@@ -40,6 +40,13 @@ CONSTANTS = {
     "SIEVE_CELLS": 1024,
     # Entries of a CSR matrix that a thread reads at a time.
     "QUAD": 4,
+    "MOST_THREADS": 1024,
+    "ACTIVATION_NONE": 0,
+    "ACTIVATION_RELU": 1,
+    "ACTIVATION_SIGMOID": 2,
+    "ACTIVATION_TANH": 3,
+    # A padded axis is shorter than this, so a step back by it leaves any image.
+    "OUTSIDE": 1 << 30,
 }
 
 DIVISOR = Record(

@@ -147,7 +147,9 @@ COPY_ROWS = _on_values(
     *(*pointers("i", "new_indices"), *pointers(STORAGE, "new_values")),
 )
 SPREAD = _on_values(
-    "spread_entries", "Writes entries into a dense matrix", _COUNT, _ROWS, *_CSR, *matrix("dense")
+    "spread_entries",
+    "Writes entries into a dense matrix",
+    *(_COUNT, _ROWS, *_CSR, *numbers("first"), *matrix("dense")),
 )
 PICK = _on_values(
     "pick_entries", "Reads entries from a dense matrix", _COUNT, _ROWS, *_CSR, *matrix("dense")
@@ -167,15 +169,27 @@ SIEVE = _on_values(
     *(*pointers("d", "counts", "totals"), *_CSR),
 )
 
+SAMPLE = forwarding(
+    "sample_product",
+    "nn_sparse",
+    "csr_sampling.cuh",
+    "A dense product at the entries of a CSR pattern",
+    (
+        *(_COUNT, _ROWS, *_CSR[:2], *numbers("packets", "team")),
+        *(*pointers(STORAGE, "left", "right"), *numbers("accumulate"), *pointers(STORAGE, "out")),
+    ),
+    DOUBLE_AND_SINGLE,
+)
+
 _TRANSPOSITION = (*SORT, UNPACK, COUNT_BELOW)
-_CSR_PRODUCTS = (VECTOR, *MATRIX, JOIN_SUMS, MARK_ENDS, *_TRANSPOSITION)
-_PRODUCTS = (TILES, ADD_PARTS, *INNER, *_CSR_PRODUCTS)
+CSR_PRODUCTS = (VECTOR, *MATRIX, JOIN_SUMS, MARK_ENDS, *_TRANSPOSITION)
+PRODUCTS = (TILES, ADD_PARTS, *INNER, *CSR_PRODUCTS)
 
 OPERATIONS = (
-    Operation("matmul", "The matrix product", _PRODUCTS),
-    Operation("dot", "The product of vectors and matrices", _PRODUCTS),
+    Operation("matmul", "The matrix product", PRODUCTS),
+    Operation("dot", "The product of vectors and matrices", PRODUCTS),
     Operation("gram", "x^T x", (DIAGONAL, TILES, ADD_PARTS, MIRROR, SPARSE_GRAM, *_TRANSPOSITION)),
-    Operation("mmchain", "x^T (w * (x v))", (CHAIN, *_PRODUCTS)),
+    Operation("mmchain", "x^T (w * (x v))", (CHAIN, *PRODUCTS)),
     Operation("to_dense", "A CSR matrix as a dense array", (SPREAD,)),
     # It also owns the kernels by which other operations take the matrices that it makes.
     Operation(

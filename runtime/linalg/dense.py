@@ -36,13 +36,13 @@ def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
         left = given["a"].broadcast(rank)
         right = (given["b"] if columns else as_column(given["b"])).broadcast(rank)
         product = Product(stack, prod(rows), a.shape[-1], prod(columns), left, right)
-        add_product(planner, *_unstacked(product, outcome), delivery.impl)
+        add_product(planner, *unstacked(product, outcome), delivery.impl)
 
     result = dense_form(a.context, a._form.element, stack + rows + columns)
     return delivery.run((), {"a": a, "b": b}, result, add)
 
 
-def _unstacked(product: Product, outcome: Outcome) -> tuple[Product, Outcome]:
+def unstacked(product: Product, outcome: Outcome) -> tuple[Product, Outcome]:
     """Matrices that lie below each other and meet the same b are one tall matrix."""
     while product.stack and not product.b.strides[-3]:
         rows, steps = product.rows, [x.strides[-3:-1] for x in (product.a, outcome.out)]

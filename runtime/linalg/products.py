@@ -73,6 +73,13 @@ def _delivery(name: str, like: Matrix, *options: Any) -> Delivery:
     return Delivery.of(name, like.context, like._form.element, *options)
 
 
+def multiply_as(name: str, a: Any, b: Any, out: Any, accumulate: bool, impl: Impl) -> Array:
+    """a @ b, one of them dense, as a step of another operation."""
+    a, b = as_matrices(name, {"a": a, "b": b}, out)
+    result: Array = _multiply(_delivery(name, a, 1, out, accumulate, impl), a, b)
+    return result
+
+
 @overload
 def matmul(  # type: ignore[overload-overlap]
     a: CsrMatrix, b: CsrMatrix, alpha: float | Array = 1, *, impl: Impl = None

@@ -26,6 +26,11 @@ def check_impl(operation: str, impl: object) -> None:
         raise ValueError(f'{operation}: impl must be "kernel", "library" or None, not {impl!r}')
 
 
+def check_accumulate(operation: str, accumulate: bool, *outs: object) -> None:
+    if accumulate and all(out is None for out in outs):
+        raise ValueError(f"{operation}: accumulate needs an out to add to")
+
+
 def _plan_key(name: str, *settings: Hashable) -> tuple[Hashable, ...]:
     """That of a plain product is its name alone, by which the operator finds it."""
     return (name,) if settings == ((), ("a", "b"), True, False, None) else (name, settings)
@@ -81,8 +86,7 @@ class Delivery(NamedTuple):
         impl: Impl,
     ) -> Delivery:
         check_impl(name, impl)
-        if accumulate and out is None:
-            raise ValueError(f"{name}: accumulate needs an out to add to")
+        check_accumulate(name, accumulate, out)
         if type(alpha) is int and alpha == 1:
             return cls(name, None, out, bool(accumulate), impl)
         scale = as_type(name, "alpha", as_value(name, "alpha", alpha, context), element.compute)

@@ -65,4 +65,4 @@ def add_chain(
         parts=parts,
         **matrix_arguments("x", x),
     )
-    add_parts(planner, tiling_of(1, columns, blocks), parts, outcome)
+    add_parts(planner, tiling_of(1, columns, blocks), parts, outcome.arguments())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from ...generated import records
 from ...generated.records import (
@@ -37,10 +38,11 @@ from .regions import Piece, Region, cut, whole
 # Nanoseconds for a full tile: one step along the depth, writing it, and its way through scratch.
 _STEP_COST, _WRITE_COST, _PART_COST = 80, 1500, 4000
 _JOB_COST, _LAUNCH_COST = 2500, 4000
+_LONE_COST = 1.3
 # The smallest tile that gives each warp a patch.
 _LEAST_HEIGHT, _LEAST_WIDTH = 2 * PATCH, 4 * PATCH
 # The most rows that a patch takes at a time.
-_STEP, _LEAST_STAGES = 8, 8
+STEP, _LEAST_STAGES = 8, 8
 _LEAST_STRETCH, _MOST_STRETCH = 32, 1 << 30
 # Float32 sums of more terms than this would drift.
 _LONGEST_SUM = 1 << 15
@@ -93,17 +95,8 @@ def best_tiling(planner: Planner, product: Product, layers: int) -> tuple[float,
     """With its estimated time in nanoseconds. Smaller tiles spread a small product further."""
 
     def tiled(most_rows: int, most_columns: int) -> tuple[float, Tiling]:
-        height, width = _side(product.rows, most_rows), _side(product.columns, most_columns)
-        across = ceil_div(product.columns, width)
-        tiling = tiling_of(product.rows, product.columns)._replace(
-            depth=product.depth,
-            layers=layers,
-            tiles=across * ceil_div(product.rows, height),
-            across=across,
-            height=height,
-            width=width,
-        )
-        return _stretched(planner, tiling, product.a.element)
+        sizes = (layers, product.rows, product.depth, product.columns)
+        return stretched(planner, tiles_of(*sizes, most_rows, most_columns), product.a.element)
 
     full = tiled(TILE, TILE)
     if full[1].tiles * layers >= planner.context.device.multiprocessors:
@@ -121,20 +114,20 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
         return
     if count > 1:
         below = tiling._replace(cover=records.COVER_BELOW, tiles=count * (count - 1) // 2)
-        _add_tiles(planner, _stretched(planner, below, x.element)[1], x, x, outcome, whole(()))
+        _add_tiles(planner, stretched(planner, below, x.element)[1], x, x, outcome, whole(()))
 
     # As Triangle in gram.cuh.
     patches = ceil_div(side, PATCH)
     teams = THREADS // WARP // (1 if patches <= 3 else 2 if patches <= 5 else 4)
     signature = BUILT_IN.signature("multiply_diagonal", x.element)
-    row_bytes = _panel_bytes(patches * PATCH, x.element)
+    row_bytes = panel_bytes(patches * PATCH, x.element)
     tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
-    _, tiling = _stretched(planner, tiling, x.element, teams)
-    tiling, block = _staged(planner, tiling, row_bytes, teams * _STEP)
-    parts = _parts(planner, tiling, x.element)
+    _, tiling = stretched(planner, tiling, x.element, teams)
+    tiling, block = _staged(planner, tiling, row_bytes, teams * STEP)
+    parts = new_parts(planner, tiling, x.element)
     blocks = launch_limit(planner, tiling.jobs)
     planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
-    add_parts(planner, tiling, parts, outcome)
+    add_parts(planner, tiling, parts, outcome.arguments())
 
 
 def tiling_of(rows: int, columns: int, parts: int = 1) -> Tiling:
@@ -142,17 +135,37 @@ def tiling_of(rows: int, columns: int, parts: int = 1) -> Tiling:
     return Tiling(rows, columns, 0, 0, 1, 1, records.COVER_ALL, 1, 1, rows, columns, parts, 1)
 
 
+def tiles_of(
+    layers: int, rows: int, depth: int, columns: int, most_rows: int, most_columns: int
+) -> Tiling:
+    height, width = _side(rows, most_rows), _side(columns, most_columns)
+    across = ceil_div(columns, width)
+    return tiling_of(rows, columns)._replace(
+        depth=depth,
+        layers=layers,
+        tiles=across * ceil_div(rows, height),
+        across=across,
+        height=height,
+        width=width,
+    )
+
+
 def add_parts(
-    planner: Planner, tiling: Tiling, parts: Address, outcome: Outcome, stack: Piece | None = None
+    planner: Planner,
+    tiling: Tiling,
+    parts: Address,
+    destination: Mapping[str, Any],
+    kernel: str = "add_parts",
 ) -> None:
+    """`destination` is the kernel's other arguments, such as those of an outcome."""
     ways = min(power_above(ceil_div(tiling.parts, _PARTS_PER_THREAD)), WARP)
     planner.launch(
-        BUILT_IN.signature("add_parts", outcome.out.element),
+        BUILT_IN.signature(kernel, destination["out"].source.element),
         launch_limit(planner, ceil_div(_part_cells(tiling) * ways, THREADS)),
         tiling=tiling,
         ways=ways,
         parts=parts,
-        **outcome.arguments(stack or whole(())),
+        **destination,
     )
 
 
@@ -160,9 +173,9 @@ def _add_tiles(
     planner: Planner, tiling: Tiling, left: Region, right: Region, outcome: Outcome, stack: Piece
 ) -> None:
     signature = BUILT_IN.signature("multiply_tiles", left.element)
-    row_bytes = 2 * _panel_bytes(TILE, left.element)
-    tiling, block = _staged(planner, tiling, row_bytes, 2 * _STEP)
-    parts = _parts(planner, tiling, left.element) if tiling.parts > 1 else None
+    row_bytes = 2 * panel_bytes(TILE, left.element)
+    tiling, block = _staged(planner, tiling, row_bytes, 2 * STEP)
+    parts = new_parts(planner, tiling, left.element) if tiling.parts > 1 else None
     planner.launch(
         signature,
         launch_limit(planner, tiling.jobs),
@@ -174,7 +187,7 @@ def _add_tiles(
         **outcome.arguments(stack),
     )
     if parts:
-        add_parts(planner, tiling, parts, outcome, stack)
+        add_parts(planner, tiling, parts, outcome.arguments(stack))
 
 
 def _staged(planner: Planner, tiling: Tiling, row_bytes: int, unit: int) -> tuple[Tiling, Block]:
@@ -185,18 +198,21 @@ def _staged(planner: Planner, tiling: Tiling, row_bytes: int, unit: int) -> tupl
     return tiling._replace(stage_rows=rows), Block(THREADS, STAGES * rows * row_bytes)
 
 
-def _stretched(
-    planner: Planner, tiling: Tiling, element: ElementType, teams: int = 1
+def stretched(
+    planner: Planner, tiling: Tiling, element: ElementType, teams: int = 1, abreast: int = 1
 ) -> tuple[float, Tiling]:
-    """Cuts the depth so that blocks, one on each multiprocessor, fill whole waves."""
+    """Cuts the depth so that blocks, `abreast` on each multiprocessor, fill whole waves."""
     depth, tiles = tiling.depth, tiling.tiles * tiling.layers
-    resident = planner.context.device.multiprocessors
+    multiprocessors = planner.context.device.multiprocessors
+    resident = multiprocessors * abreast
     area = round_up(tiling.height, _LEAST_HEIGHT) * round_up(tiling.width, _LEAST_WIDTH) / TILE**2
 
     def cost(stretches: int) -> float:
         waves, is_cut = ceil_div(tiles * stretches, resident), stretches > 1
         each = ceil_div(depth, stretches) * _STEP_COST + _WRITE_COST + is_cut * _PART_COST
-        return waves * (_JOB_COST + area * each) + is_cut * _LAUNCH_COST
+        # A block that could share its multiprocessor does not keep it busy alone.
+        turns = max(ceil_div(tiles * stretches, multiprocessors), _LONE_COST * (abreast > 1))
+        return waves * _JOB_COST + turns * area * each + is_cut * _LAUNCH_COST
 
     part_bytes = teams * _part_cells(tiling) * element.compute.size
     most = max(
@@ -205,7 +221,7 @@ def _stretched(
     )
     least = min(ceil_div(depth, _LONGEST_SUM * teams), most)
     stretches = min(range(least, min(least + resident, most) + 1), key=cost)
-    stretch = round_up(ceil_div(depth, stretches), _STEP)
+    stretch = round_up(ceil_div(depth, stretches), STEP)
     stretches = ceil_div(depth, stretch)
     cut_up = tiling._replace(stretch=stretch, jobs=tiles * stretches, parts=stretches * teams)
     return cost(stretches), cut_up
@@ -217,7 +233,7 @@ def _side(size: int, most: int) -> int:
     return round_up(size, 4) if count == 1 else round_up(ceil_div(size, count), PATCH)
 
 
-def _panel_bytes(width: int, element: ElementType) -> int:
+def panel_bytes(width: int, element: ElementType) -> int:
     """As panel_pitch in patch.cuh."""
     return (width * element.size // SECTOR_BYTES | 1) * SECTOR_BYTES
 
@@ -226,5 +242,5 @@ def _part_cells(tiling: Tiling) -> int:
     return tiling.layers * tiling.tiles * tiling.height * tiling.width
 
 
-def _parts(planner: Planner, tiling: Tiling, element: ElementType) -> Address:
+def new_parts(planner: Planner, tiling: Tiling, element: ElementType) -> Address:
     return planner.scratch(element.compute, tiling.parts * _part_cells(tiling))

@@ -194,4 +194,4 @@ def add_sparse_gram(
         signature, blocks, size=size, shares=shares, parts=parts, **_addresses(given, *given)
     )
     tiling = tiling_of(size, size, shares)._replace(cover=records.COVER_DIAGONAL)
-    add_parts(planner, tiling, parts, outcome)
+    add_parts(planner, tiling, parts, outcome.arguments())

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 from ..array import Array
-from ..csr import CsrMatrix, Stored
+from ..csr import CsrMatrix, Pattern, Stored
 from ..dtypes import FLOAT64
 from ..forms import dense_form
 from ..operations.cellwise import apply
-from ..operations.outcomes import Delivery
+from ..operations.outcomes import Delivery, Impl
 from ..operations.results import converted
 from ..plan import Planner
 from ..planning.matrices import Outcome, as_column
 from ..planning.regions import Region
-from ..planning.sparse import add_sparse_gram, add_times_matrix, add_times_vector
+from ..planning.sparse import (
+    RowWork,
+    StripWork,
+    add_sparse_gram,
+    add_times_matrix,
+    add_times_vector,
+)
 from ..planning.sparse_library import add_library_product
 from .bands import bands_of
 from .schedules import segments_of, spans_of
@@ -46,15 +53,28 @@ def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
     return _multiply(delivery, a._by_rows(), x)
 
 
+def schedule_of(pattern: Pattern, impl: Impl, is_vector: bool) -> tuple[Any, dict[str, Array]]:
+    """What a product's plan depends on, and the arrays that it needs besides the entries."""
+    if impl == "library":
+        return (pattern.rows, pattern.columns, pattern.entries), {"starts": pattern.starts}
+    return pattern.derived(spans_of if is_vector else segments_of)
+
+
+def add_scheduled(
+    planner: Planner, work: Any, width: int, given: Mapping[str, Region], outcome: Outcome
+) -> None:
+    if isinstance(work, RowWork):
+        add_times_vector(planner, work, given, outcome)
+    elif isinstance(work, StripWork):
+        add_times_matrix(planner, work, width, given, outcome)
+    else:
+        add_library_product(planner, work, width, given, outcome)
+
+
 def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | None = None) -> Array:
     pattern = stored.pattern
     shape, width = (pattern.rows, *x.shape[1:]), prod(x.shape[1:])
-    work: Any
-    if delivery.impl == "library":
-        work = (pattern.rows, pattern.columns, pattern.entries)
-        schedule = {"starts": pattern.starts}
-    else:
-        work, schedule = pattern.derived(spans_of if width == 1 else segments_of)
+    work, schedule = schedule_of(pattern, delivery.impl, width == 1)
     if windows is not None:
         work = work._replace(spans=work.spans._replace(banded=True))
         schedule = schedule | {"windows": windows}
@@ -63,12 +83,7 @@ def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | Non
         if len(shape) == 1:
             given["x"] = as_column(given["x"])
             outcome = outcome._replace(out=as_column(outcome.out))
-        if delivery.impl == "library":
-            add_library_product(planner, work, width, given, outcome)
-        elif width == 1:
-            add_times_vector(planner, work, given, outcome)
-        else:
-            add_times_matrix(planner, work, width, given, outcome)
+        add_scheduled(planner, work, width, given, outcome)
 
     arrays = {**schedule, "indices": pattern.indices, "values": stored.values, "x": x}
     return delivery.run((work, shape), arrays, dense_form(x.context, x._form.element, shape), add)

@@ -40,6 +40,8 @@ def csr_getitem(name: str, x: CsrMatrix, key: Any) -> CsrMatrix | Array:
     if x._flipped and not _is_stretch(rows):
         x = CsrMatrix._of(x._by_rows())
     stored = _select(name, x._stored, *((columns, rows) if x._flipped else (rows, columns)))
+    # Training changes a matrix in place, which must leave its slices alone.
+    stored = stored.copy() if stored._stored is x._stored else stored
     result = stored.T if x._flipped else stored
     dropped = tuple(
         slice(None) if isinstance(one, slice) or is_index_array(one) else 0 for one in items
@@ -83,7 +85,7 @@ def _select(
         return _select(name, narrowed._by_rows(), columns, range(len(rows))).T
     assert isinstance(columns, range)
     is_range = isinstance(rows, range)
-    if is_range and (rows, columns) == (range(pattern.rows), everything) and old.is_constant:
+    if is_range and (rows, columns) == (range(pattern.rows), everything):
         return CsrMatrix._of(old)
     # NumPy takes a slice far quicker than a list.
     at = (

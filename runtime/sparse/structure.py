@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -72,11 +73,33 @@ def to_dense(x: CsrMatrix, out: Array | None = None) -> Array:
             copy_into(out, to_dense(x))
             return out
         copy_into(out, 0, name)
-    arguments = {"values": stored.values, "dense": out.T if x._flipped else out}
-    launch_items(
-        name, "spread_entries", form.element, ["dense"], **entries_of(stored.pattern), **arguments
-    )
+    _spread(name, stored, range(stored.pattern.rows), out.T if x._flipped else out)
     return out
+
+
+def dense_rows(name: str, stored: Stored, rows: range) -> Array:
+    form = stored.values._form
+    out = filled(
+        dense_form(form.context, form.element, (len(rows), stored.pattern.columns)), 0, name
+    )
+    _spread(name, stored, rows, out)
+    return out
+
+
+def _spread(name: str, stored: Stored, rows: range, out: Array) -> None:
+    pattern = stored.pattern
+    first, end = (int(pattern.host_starts[row]) for row in (rows.start, rows.stop))
+    arguments = entries_of(pattern) | {"count": end - first, "first": first, "rows": len(rows)}
+    arguments["starts"] = pattern.starts._view((len(rows) + 1,), (1,), rows.start)
+    launch_items(
+        name,
+        "spread_entries",
+        out._form.element,
+        ["dense"],
+        **arguments,
+        values=stored.values,
+        dense=out,
+    )
 
 
 def picked(name: str, pattern: Pattern, dense: Array) -> Array:
@@ -198,3 +221,15 @@ def transposed(stored: Stored, band: int = MOST_INDEX) -> Stored:
         with pattern.context.memory.unrecorded():
             stored.transposes[band] = Stored(pattern, take(stored.values, order))
     return stored.transposes[band]
+
+
+@contextmanager
+def rewriting(stored: Stored) -> Iterator[Array]:
+    """The values, to be changed in place. The transposes that are kept follow them."""
+    with stored.pattern.context.lock:
+        yield stored.values
+        stored.is_constant = False
+        for band, kept in stored.transposes.items():
+            take(
+                stored.values, stored.pattern.derived(_transposed_pattern, band)[1], out=kept.values
+            )

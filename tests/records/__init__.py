@@ -2,8 +2,11 @@
 
 from tests.records.cellwise import CELLWISE
 from tests.records.creators import CREATORS
+from tests.records.layers import LAYERS
 from tests.records.lines import LINES
 from tests.records.movers import MOVERS
 from tests.records.products import PRODUCTS
 
-RECORDS = {record.name: record for record in [*CELLWISE, *LINES, *MOVERS, *CREATORS, *PRODUCTS]}
+RECORDS = {
+    record.name: record for record in [*CELLWISE, *LINES, *MOVERS, *CREATORS, *PRODUCTS, *LAYERS]
+}

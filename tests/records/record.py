@@ -22,10 +22,14 @@ class Call:
             return [each(one) for one in value] if isinstance(value, list) else function(value)
 
         options = {name: each(value) for name, value in self.options.items()}
-        return Call(*map(each, self.arguments), **options)
+        return type(self)(*map(each, self.arguments), **options)
 
     def to(self, function, **more):
         return function(*self.arguments, **self.options, **more)
+
+
+class BeyondLibrary(Call):
+    """A call that `impl="library"` must refuse."""
 
 
 class Sparse(np.ndarray):
@@ -50,10 +54,12 @@ class Record:
     takes_out: bool = True
     creates: bool = False
     has_impls: bool = False
+    accumulates: bool = False
+    module: object = rt
 
     @property
     def function(self):
-        return getattr(rt, self.name)
+        return getattr(self.module, self.name)
 
 
 def on_magnitudes(reference):

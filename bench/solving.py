@@ -1,4 +1,4 @@
-"""Times the problems of linear algebra."""
+"""Times the problems of linear algebra and of the layers."""
 
 from __future__ import annotations
 
@@ -45,21 +45,28 @@ def _takes(library: Library, problem: Problem) -> bool:
 def _run(
     problem: Problem, hosts: list[Any], suffix: str, libraries: list[Library], rate: float | None
 ) -> Result:
-    result = Result("linalg", problem.name, suffix, {}, None, problem.target, problem.listed)
+    target = (suffix == "d" and problem.double_target) or problem.target
+    result = Result(problem.group, problem.name, suffix, {}, None, target, problem.listed)
     expected, size = None, BY_SUFFIX[suffix].size
     for library in libraries:
         inputs = [
             (library.upload_csr if sparse.issparse(one) else library.upload)(one, suffix)
             for one in hosts
         ]
+        if library.spelling in problem.saved:
+            inputs += problem.saved[library.spelling](library.module, *inputs)
         function = library.prepare(problem.own.get(library.spelling, problem.function))
         call = partial(function, library.module, *inputs)
-        found, cells = sample(library, call())
+        outputs = call()
+        several = outputs if isinstance(outputs, tuple) else (outputs,)
+        found, cells = zip(*(sample(library, one) for one in several), strict=True)
+        del outputs, several
         if expected is None:
             expected = found
             if rate and problem.has_floor:
-                result.floor = (cells * size + sum(_bytes(one, size) for one in hosts)) / rate
-        elif differs(found, expected, suffix):
+                read = problem.reads * sum(_bytes(one, size) for one in hosts)
+                result.floor = (sum(cells) * size + read) / rate
+        elif any(map(differs, found, expected, [suffix] * len(found))):
             result.notes.append(f"{library.name} gave another result")
         result.times[library.name] = time_calls(call, library.synchronize)
     return result

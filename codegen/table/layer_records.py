@@ -1,0 +1,65 @@
+"""The argument records of the layers' kernels."""
+
+from ..model import Field, Record
+from .records import DIVISOR
+
+AXIS = Record(
+    "Axis",
+    "How a window slides along one spatial axis.",
+    (
+        Field("size", "u32", "of the input"),
+        Field("outputs", "u32", "places of the window"),
+        Field("window", "u32", "its cells"),
+        Field("stride", "u32", "from one place to the next"),
+        Field("dilation", "u32", "from one of its cells to the next"),
+        Field("before", "u32", "padding, modulo 2^32"),
+        Field("by_size", DIVISOR, "if above 1"),
+        Field("by_outputs", DIVISOR, "if above 1"),
+        Field("by_stride", DIVISOR, "if above 1"),
+    ),
+)
+SLIDING = Record(
+    "Sliding",
+    "A window over three axes, some of which may have one cell.",
+    (Field("axes", AXIS, "from the outside in", length=3),),
+)
+UNFOLDING = Record(
+    "Unfolding",
+    "How the windows of a batch of images are read.",
+    (
+        Field("group_stride", "i64", "bytes from one group of channels to the next"),
+        Field("sliding", SLIDING, "the windows"),
+        Field("packed", "u32", "whether neighbouring positions form aligned packets"),
+    ),
+)
+ROW_BANDS = Record(
+    "RowBands",
+    "The rows of a pooling's result, cut into one band for each block.",
+    (
+        Field("rows", "u32", "of all planes together"),
+        Field("per_block", "u32", "rows in a band"),
+        Field("abreast", "u32", "threads on one row"),
+        Field("staged_bytes", "u32", "room for what a band reads of one array; 0 if not staged"),
+        Field("unrolled", "u32", "the side of the square that a cell reads; 0 for plain loops"),
+    ),
+)
+TEAMS = Record(
+    "Teams",
+    "How threads and blocks share the lines of a line program.",
+    (
+        Field("lines", "u32", "in the launch"),
+        Field("length", "u32", "cells in a line"),
+        Field("run", "u32", "of them that lie at even distances"),
+        Field("by_run", DIVISOR, "if above 1"),
+        Field("packed", "u32", "whether threads take aligned packets"),
+        Field("bits", "u32", "the power of two of the threads on a line"),
+        Field("first_bit", "u32", "the lowest bit in which their numbers differ"),
+        Field("piece_cells", "u32", "of a line in one block"),
+        Field("pieces", "u32", "of a line"),
+        Field("by_pieces", DIVISOR, "if there are several"),
+        Field("sheaves", "u32", "sets of lines that share their blocks"),
+        Field("lead", "u32", "sheaves that are reduced before the first is applied"),
+    ),
+)
+
+LAYER_RECORDS = (AXIS, SLIDING, UNFOLDING, ROW_BANDS, TEAMS)

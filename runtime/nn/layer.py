@@ -1,0 +1,173 @@
+"""The path that every layer's call takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..array import Array, may_overlap
+from ..forms import Form
+from ..operations.cellwise import apply
+from ..operations.operands import shared_context
+from ..operations.outcomes import Impl, check_accumulate, check_impl
+from ..operations.results import check_out, copied, delivered, is_direct, overwrites
+from .chunks import runner
+from .roles import Role, SparseBatch, deciding_type, form_of_value, on_device
+from .work import Call, Job, Work
+
+
+class Layer:
+    """`describe(call, *settings)` checks the shapes and returns the work.
+
+    `in_place` says that the kernels may write each cell of a result over the same cell of an input.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        describe: Callable[..., Work],
+        roles: Mapping[str, Role],
+        results: int = 1,
+        in_place: bool = False,
+    ) -> None:
+        self.name, self._describe, self._roles, self._in_place = name, describe, roles, in_place
+        self._no_outs = (None,) * results
+        self._written = [place for place, role in enumerate(roles.values()) if role.is_written]
+
+    def __call__(
+        self,
+        values: tuple[Any, ...],
+        settings: tuple[Any, ...] = (),
+        out: Any = None,
+        accumulate: bool = False,
+        impl: Impl = None,
+    ) -> Any:
+        """`values` follow the roles. With several results, `out` is a tuple."""
+        outs = self._no_outs if out is None else self._outs(out)
+        if type(values[0]) is Array:
+            try:
+                run = values[0]._form.plans.get(
+                    self._key(values + outs, settings, accumulate, impl)
+                )
+            except TypeError:
+                run = None
+            if run is not None and not (
+                (out is not None or self._written) and self._clashes(values, outs)
+            ):
+                return run(*values, *outs)
+        return self._in_full(values, _frozen(settings), outs, accumulate, impl)
+
+    def _key(self, values: tuple[Any, ...], *options: Any) -> tuple[Any, ...]:
+        return (self, *options, *[one._form if type(one) is Array else type(one) for one in values])
+
+    def _outs(self, out: Any) -> tuple[Any, ...]:
+        count = len(self._no_outs)
+        if count > 1 and not (isinstance(out, tuple) and len(out) == count):
+            raise TypeError(f"{self.name}: out must be a tuple of {count}, each an Array or None")
+        return out if count > 1 else (out,)
+
+    def _clashes(self, values: tuple[Any, ...], outs: tuple[Any, ...]) -> bool:
+        """Whether something that is written shares memory with anything else."""
+        every = values + outs
+        for place in (*self._written, *range(len(values), len(every))):
+            others = every[:place] + every[place + 1 :]
+            if every[place] is not None and overwrites(every[place], others, self._in_place):
+                return True
+        return False
+
+    def _in_full(
+        self,
+        given: tuple[Any, ...],
+        settings: tuple[Any, ...],
+        outs: tuple[Any, ...],
+        accumulate: bool,
+        impl: Impl,
+    ) -> Any:
+        name, roles = self.name, self._roles
+        check_impl(name, impl)
+        check_accumulate(name, accumulate, *outs)
+        arrays = (one.stored.values if isinstance(one, SparseBatch) else one for one in given)
+        context = shared_context(name, (*arrays, *outs))
+        values = on_device(name, roles, dict(zip(roles, given, strict=True)), context)
+        forms = {label: form for label, one in values.items() if (form := form_of_value(one))}
+        call = Call(name, context, deciding_type(roles, forms, context), forms, impl)
+        work = self._describe(call, *settings)
+        wanted = dict(zip(work.results, outs, strict=True))
+        direct = self._separated(values, wanted, work.results)
+
+        every = values | direct
+        key = self._key(tuple(every.values()), settings, bool(accumulate), impl)
+        sparse = frozenset(label for label, one in values.items() if isinstance(one, SparseBatch))
+        key += tuple(forms[label] for label in sorted(sparse))
+        with context.lock:
+            context.require_open()
+            run = context.plans.get(key)
+            if run is None:
+                kinds = {label: form_of_value(one) or type(one) for label, one in every.items()}
+                adding = frozenset(one for one in direct if accumulate and direct[one] is not None)
+                element = call.element.compute if work.widens else call.element
+                job = Job(call, roles, work, kinds, adding, element)
+                run = context.plans.keep(key, runner(job, sparse))
+            found = run(*every.values())
+        if not outs:
+            return None
+        results = [
+            apply("add", (out, result), out, name)
+            if accumulate and out is not None and out is not result
+            else delivered(result, out)
+            for result, out in zip(found if len(outs) > 1 else [found], outs, strict=True)
+        ]
+        return results[0] if len(outs) == 1 else tuple(results)
+
+    def _separated(
+        self, values: dict[str, Any], outs: Mapping[str, Any], results: Mapping[str, Form]
+    ) -> dict[str, Array | None]:
+        """The `outs` that kernels can write. Operands that an update would change are copied."""
+        for label, out in outs.items():
+            if out is not None:
+                form = results[label]
+                check_out(self.name, out, form.context, form.shape, form.element)
+        updated = {label: values[label] for label, role in self._roles.items() if role.is_written}
+        written = [pair for pair in (updated | dict(outs)).items() if pair[1] is not None]
+        for (first, one), (second, other) in combinations(written, 2):
+            if may_overlap(one, other) and _share_cells(one, other):
+                raise ValueError(
+                    f"{self.name}: {first} and {second} share memory, and both are written"
+                )
+        for label, value in values.items():
+            if label not in updated and any(
+                one is not None and overwrites(one, [value], self._in_place)
+                for one in updated.values()
+            ):
+                values[label] = copied(value, value._form.element)
+        read = list(values.values())
+        return {
+            label: out
+            if out is not None and is_direct(out, results[label], read, self._in_place)
+            else None
+            for label, out in outs.items()
+        }
+
+
+def _share_cells(first: Array, second: Array) -> bool:
+    """Arrays whose extents overlap may still interleave, as two columns of one matrix do."""
+
+    def stand_in(x: Array) -> Any:
+        address = (
+            x._buffer.address if first._buffer is not second._buffer else 1 << 40
+        ) + x._offset
+        layout = {"shape": x.shape, "strides": x.strides, "typestr": f"V{x.itemsize}", "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, True)}))
+
+    return bool(np.shares_memory(stand_in(first), stand_in(second)))
+
+
+def _frozen(setting: Any) -> Any:
+    """Lists as tuples, so that they can be part of a key."""
+    if isinstance(setting, np.ndarray):
+        setting = setting.tolist()
+    return tuple(map(_frozen, setting)) if type(setting) in (list, tuple) else setting

@@ -1,0 +1,1 @@
+"""Launches and library calls of the neural-network layers."""

@@ -1,0 +1,68 @@
+"""What all calls of cuDNN share: descriptors, compact operands, and saying what it cannot do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from ....generated.binding import LibraryError, Owner
+from ...dtypes import ElementType
+from ...handles import wrappers
+from ...launch import Address, Number
+from ...plan import Planner
+from ...shapes import Shape, dense_strides
+from .tensors import Tensor, require_countable, writing
+from .windows import POINT, Windows
+
+# Plans keep their own descriptors alive, and are bounded too.
+descriptor_cache = lru_cache(maxsize=512)
+
+
+class UnsupportedError(LibraryError):
+    """cuDNN cannot do this case. The default then takes the kernel."""
+
+    def __init__(self, planner: Planner, what: str) -> None:
+        super().__init__(f'{planner.operation}: cuDNN cannot do {what}. Use impl="kernel".')
+
+
+def at_least_4d(shape: Shape) -> Shape:
+    return (*shape, *[1] * (4 - len(shape)))
+
+
+def symmetric_2d(planner: Planner, windows: Windows) -> Windows:
+    if not all(span.is_symmetric for span in windows):
+        raise UnsupportedError(planner, "padding that differs before and after")
+    return windows if len(windows) > 1 else (*windows, POINT)
+
+
+@descriptor_cache
+def tensor_descriptor(element: ElementType, shape: Shape) -> Owner:
+    descriptor: Owner = wrappers("cudnn").create_tensor_descriptor()
+    shape = at_least_4d(shape)
+    own = wrappers("cudnn", element)
+    own.set_tensor_nd_descriptor(descriptor, len(shape), shape, dense_strides(shape))
+    return descriptor
+
+
+def described(planner: Planner, x: Tensor, shape: Shape | None = None) -> tuple[Owner, Address]:
+    """The two arguments that stand for a compact tensor."""
+    planner.context.handles.require(planner.operation, "cudnn")
+    require_countable(planner.operation, "a tensor", x.size)
+    return tensor_descriptor(x.element, shape or x.shape), x.address
+
+
+@contextmanager
+def written(
+    planner: Planner, out: Tensor, shape: Shape | None = None
+) -> Iterator[tuple[float, Owner, Address]]:
+    """The three arguments that stand for a result: beta, its descriptor and its address."""
+    with writing(planner, out, out.is_compact) as target:
+        yield float(target.accumulate), *described(planner, target, shape)
+
+
+def call(planner: Planner, name: str, element: ElementType, *arguments: Any) -> None:
+    function: Callable[..., object] = getattr(wrappers("cudnn", element), name)
+    words: tuple[Address | Number | float, ...] = arguments
+    planner.call("cudnn", function, *words)

@@ -1,0 +1,106 @@
+"""Launches of line_program.cuh."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+from ....generated import records
+from ....generated.records import MOST_THREADS, THREADS, WARP, Strides, Teams
+from ...devices.base import Block
+from ...launch import Fixed
+from ...loader import BUILT_IN, Signature
+from ...plan import Planner
+from ...shapes import ceil_div, pick, power_above
+from ..boxes import LINE_BYTES, SECTOR_BYTES
+from ..regions import divisor, fits_index_map, whole
+from .tensors import Tensor, copy_of, require_countable, writing
+
+# Of the blocks that share a line which one cannot hold.
+PIECE_THREADS, MOST_TEAM = 256, MOST_THREADS
+# The share of the second-level cache that blocks which reduce are ahead of those that apply.
+LEAD_SHARE = 0.15
+
+
+def add_line_program(
+    planner: Planner,
+    kernel: str,
+    inputs: Mapping[str, Tensor],
+    along: Sequence[int],
+    out: Tensor,
+    reduces: bool = True,
+    /,
+    **arguments: Any,
+) -> None:
+    """The first of several axes `along` counts a line's runs. Lines are numbered in C order."""
+    shape, signature = out.shape, BUILT_IN.signature(kernel, out.element)
+    kept = [axis for axis in range(len(shape)) if axis not in along]
+    lines, length = whole(pick(shape, kept)), prod(pick(shape, along))
+    require_countable(planner.operation, "a line", length)
+    require_countable(planner.operation, "a cross-section", lines.size)
+
+    def runs_of(x: Tensor) -> tuple[int, int | None]:
+        """The strides between runs and within one."""
+        if prod(pick(shape, along[1:])) == 1:
+            return 0, x.strides[along[0]]
+        return x.strides[along[0]], x.stride_of(along[1:])
+
+    def is_addressable(x: Tensor) -> bool:
+        return runs_of(x)[1] is not None and fits_index_map(*x.picked(kept).layout)
+
+    run = prod(pick(shape, along[1:]))
+    run = run if run > 1 else length
+    arrays = {name: x if is_addressable(x) else copy_of(planner, x) for name, x in inputs.items()}
+    with writing(planner, out, is_addressable(out) and not out.accumulate) as arrays["out"]:
+        lanes, size, packed = signature.lanes, out.element.size, run % signature.lanes == 0
+        for name, x in arrays.items():
+            between, within = runs_of(x)
+            assert within is not None
+            arguments[name] = x.picked(kept).region.operand(lines)
+            arguments[f"{name}_strides"] = Strides(
+                between * size, within * size, records.ACCESS_CELLS
+            )
+            steps = (between, *pick(x.strides, kept))
+            packed &= (
+                within == 1 and not x.region.misalignment and not any(n % lanes for n in steps)
+            )
+        first = next(iter(arrays.values()))
+        fastest = next((axis for axis in reversed(kept) if shape[axis] > 1), None)
+        interleaved = fastest is not None and abs(first.strides[fastest]) < abs(
+            runs_of(first)[1] or 0
+        )
+        neighbours = min(power_above(lines.size), LINE_BYTES // size, WARP) if interleaved else 1
+        threads, teams = _teams(planner, signature, lines.size, length, neighbours, len(inputs))
+        teams = teams._replace(run=run, by_run=divisor(run), packed=packed)
+        blocks, shared = teams.sheaves * teams.pieces, {"ledger": Fixed(0), "tickets": Fixed(0)}
+        if teams.pieces > 1 and reduces:
+            states = teams.sheaves * (threads >> teams.bits) * (teams.pieces + 1)
+            arguments["ledger"] = planner.scratch_bytes(states * signature.state_bytes)
+            arguments["tickets"], blocks = planner.tickets(teams.sheaves), 2 * blocks
+        planner.launch(signature, blocks, Block(threads), teams=teams, **shared | arguments)
+
+
+def _teams(
+    planner: Planner, signature: Signature, lines: int, length: int, neighbours: int, inputs: int
+) -> tuple[int, Teams]:
+    """`neighbours` lines are side by side in memory, and threads then lie across them."""
+    device, size = planner.context.device, signature.precision.size
+    cells = signature.lanes * signature.packets
+    team = power_above(ceil_div(length, cells))
+    if neighbours > 1 and team * neighbours > MOST_TEAM >= team * SECTOR_BYTES // size:
+        neighbours = MOST_TEAM // team
+    if team * neighbours > MOST_TEAM:
+        team, threads = PIECE_THREADS // neighbours, PIECE_THREADS
+    else:
+        # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
+        wanted = max(ceil_div(device.multiprocessors * THREADS, lines), 2 * (neighbours == 1))
+        most = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
+        team = max(team, min(power_above(wanted), most))
+        threads = max(team * neighbours, THREADS)
+    abreast, pieces = threads // team, ceil_div(length, team * cells)
+    sheaves = ceil_div(lines, abreast)
+    lead = 1 + round(device.cache_bytes * LEAD_SHARE / (abreast * length * size * inputs))
+    bits, first_bit = team.bit_length() - 1, abreast.bit_length() - 1 if neighbours > 1 else 0
+    geometry = (bits, first_bit, team * cells, pieces, divisor(pieces), sheaves, min(lead, sheaves))
+    return threads, Teams(lines, length, length, divisor(1), False, *geometry)

@@ -1,0 +1,123 @@
+// Batch normalisation and its gradient, as programs of line_program.cuh. A line is a channel.
+#pragma once
+
+#include "line_program.cuh"
+
+// One value for each channel, or a number for all.
+template <class C> DEVICE C of_channel(const Operand<C>& values, u32 channel) {
+  return values.map.access == ACCESS_NUMBER ? values.number()
+                                            : read_cell<C>(values.locate(channel));
+}
+
+template <class T> struct BatchNorm {
+  static constexpr int INPUTS = 1;
+  static constexpr bool RUNS = true;
+  using C = Compute<T>;
+  using State = Variance<C>;
+  bool training;
+  C momentum, eps;
+  const Operand<T>& x;
+  const Operand<C>&gamma, &beta, &running_mean, &running_var;
+  C *means, *inverse_deviations;
+
+  DEVICE bool reduces() const { return training; }
+  DEVICE void recall(C& x, const State& state) const { x -= state.pivot; }
+
+  // Relative to the channel's first cell, so that a large offset costs no digits.
+  template <int N>
+  DEVICE State reduce(u32 channel, C (&cells)[N], C (&)[N], const Team& team) const {
+    const C pivot = read_cell<T>(x.locate(channel));
+    C sum = 0, squares = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum += cells[i] = i < team.valid ? cells[i] - pivot : 0;
+    const C mean = team.sum(sum) * reciprocal(C(team.cells));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const C deviation = cells[i] - mean;
+      if (i < team.valid) squares += deviation * deviation;
+    }
+    return {C(team.cells), pivot, mean, team.sum(squares)};
+  }
+
+  DEVICE State join(const State& own, const Team& team) const {
+    const C count = team.sum(own.count), mean = team.sum(own.count * own.mean) / count;
+    const C distance = own.mean - mean;
+    return {count, own.pivot, mean, team.sum(own.squares + own.count * distance * distance)};
+  }
+
+  DEVICE void update(const Operand<C>& running, u32 channel, C value) const {
+    if (running.map.access == ACCESS_NUMBER) return;
+    put(running, channel, (1 - momentum) * of_channel(running, channel) + momentum * value);
+  }
+
+  DEVICE auto conclude(u32 channel, const State& state, bool once) const {
+    const C mean = training ? state.mean : of_channel(running_mean, channel);
+    const C variance =
+        training ? state.squares * reciprocal(state.count) : of_channel(running_var, channel);
+    const C inverse = rsqrt(variance + eps);
+    if (once) {
+      means[channel] = state.pivot + mean, inverse_deviations[channel] = inverse;
+      if (training) {
+        update(running_mean, channel, state.pivot + mean);
+        update(running_var, channel, state.squares * reciprocal(state.count - 1));
+      }
+    }
+    const C scale = inverse * of_channel(gamma, channel), offset = of_channel(beta, channel);
+    return [=](C x, C, u32) { return fma(x - mean, scale, offset); };
+  }
+};
+
+template <int LANES, int PACKETS, class T, class C>
+DEVICE void batch_norm(const Teams& teams, void* ledger, void* tickets, u32 training,
+                       const Operand<C>& momentum, const Operand<C>& eps, const Operand<C>& gamma,
+                       const Operand<C>& beta, const Operand<C>& running_mean,
+                       const Operand<C>& running_var, C* mean, C* inverse_std, const Operand<T>& x,
+                       const Strides& x_strides, const Operand<T>& out,
+                       const Strides& out_strides) {
+  const BatchNorm<T> program{training != 0, scalar(momentum), scalar(eps), x,    gamma,
+                             beta,          running_mean,     running_var, mean, inverse_std};
+  const LineArray<T> channels{x, x_strides};
+  run_lines<LANES, PACKETS>(program, teams, ledger, tickets, channels, channels,
+                            LineArray<T>{out, out_strides});
+}
+
+// The sums are those of dy and of dy * (x - mean).
+template <class C> struct BatchNormGradient : Summing<C, 2> {
+  static constexpr int INPUTS = 2;
+  static constexpr bool RUNS = true;
+  using State = typename Summing<C, 2>::State;
+  // One over a channel's cells, or 0 if the statistics were not the batch's own.
+  C share;
+  const Operand<C>&gamma, &means, &inverse_deviations;
+  C *dgamma, *dbeta;
+
+  template <int N> DEVICE State reduce(u32 channel, C (&dy)[N], C (&x)[N], const Team& team) const {
+    const C mean = of_channel(means, channel);
+    State state = State::empty();
+#pragma unroll
+    for (int i = 0; i < N; ++i) state.merge({dy[i], dy[i] * (x[i] - mean)});
+    return this->join(state, team);
+  }
+
+  DEVICE auto conclude(u32 channel, const State& state, bool once) const {
+    const C mean = of_channel(means, channel), inverse = of_channel(inverse_deviations, channel);
+    if (once) dgamma[channel] = state.sums[1] * inverse, dbeta[channel] = state.sums[0];
+    const C scale = inverse * of_channel(gamma, channel), level = state.sums[0] * share;
+    const C slope = state.sums[1] * inverse * share * inverse;
+    return [=, training = share != 0](C dy, C x, u32) {
+      return scale * (training ? dy - level - (x - mean) * slope : dy);
+    };
+  }
+};
+
+template <int LANES, int PACKETS, class T, class C>
+DEVICE void batch_norm_backward(const Teams& teams, void* ledger, void* tickets, double share,
+                                const Operand<C>& gamma, const Operand<C>& mean,
+                                const Operand<C>& inverse_std, C* dgamma, C* dbeta,
+                                const Operand<T>& dy, const Strides& dy_strides,
+                                const Operand<T>& x, const Strides& x_strides,
+                                const Operand<T>& out, const Strides& out_strides) {
+  const BatchNormGradient<C> program{{}, C(share), gamma, mean, inverse_std, dgamma, dbeta};
+  run_lines<LANES, PACKETS>(program, teams, ledger, tickets, LineArray<T>{dy, dy_strides},
+                            LineArray<T>{x, x_strides}, LineArray<T>{out, out_strides});
+}

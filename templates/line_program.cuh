@@ -1,0 +1,232 @@
+// Kernels in which a reduction along each line feeds cellwise work on the same line.
+//
+// A team of threads holds a line in registers, so it is read once. A longer line is cut into
+// pieces, and each gets two blocks: one reduces it, and one that starts a little later applies the
+// result, while the piece is still in the second-level cache.
+//
+// A program has a `State` with `empty()` and `merge(other)`, and these members:
+//   reduces()                    whether it needs a state at all
+//   reduce(line, x, y, team)     the state of the team's cells; it may leave x changed for `result`
+//   recall(x, state)             the same change, for a block that has not reduced
+//   join(state, team)            the state of all its members' states
+//   conclude(line, state, once)  a function of (x, y, cell) that gives the results. With `once` it
+//                                also writes what there is for each line.
+#pragma once
+
+#include "combiners.cuh"
+#include "operand.cuh"
+#include "tickets.cuh"
+
+// The threads on one line: those whose numbers differ in some neighbouring bits.
+struct Team {
+  const Teams& teams;
+  // Of the team's cells, and of the thread's.
+  u32 cells, valid;
+
+  DEVICE u32 size() const { return 1 << teams.bits; }
+  DEVICE u32 member() const { return threadIdx.x >> teams.first_bit & (size() - 1); }
+  DEVICE u32 number() const {
+    return teams.first_bit ? threadIdx.x & ((1 << teams.first_bit) - 1) : threadIdx.x >> teams.bits;
+  }
+
+  // All members get the same bits. Every thread of the block must call it.
+  template <class C, class Combine> DEVICE C combined(C value, Combine combine) const {
+    __shared__ C shown[MOST_THREADS];
+    const u32 first = 1 << teams.first_bit, end = first << teams.bits;
+#pragma unroll
+    for (u32 distance = 1; distance < WARP; distance *= 2) {
+      if (distance < first || distance >= end) continue;
+      value = combine(value, __shfl_xor_sync(~0u, value, distance));
+    }
+    if (end <= WARP) return value;
+    __syncthreads();
+    shown[threadIdx.x] = value;
+    __syncthreads();
+    const u32 step = max(first, WARP);
+    const C* others = shown + (threadIdx.x & ~(end - step));
+    value = others[0];
+#pragma unroll 4
+    for (u32 distance = step; distance < end; distance += step) {
+      value = combine(value, others[distance]);
+    }
+    return value;
+  }
+
+  template <class C> DEVICE C sum(C value) const {
+    return combined(value, [](C x, C y) { return x + y; });
+  }
+  template <class C> DEVICE C largest(C value) const {
+    return combined(value, [](C x, C y) { return fmax(x, y); });
+  }
+};
+
+// An array's lines. The operand locates a line, whose cells form rows if RUNS.
+template <class T> struct LineArray {
+  const Operand<T>& operand;
+  const Strides& strides;
+};
+
+// A thread's cells of a line. Those that exist come first.
+template <int LANES, int PACKETS, bool RUNS> struct LineWalk {
+  static constexpr int CELLS = LANES * PACKETS;
+  const Teams& teams;
+  u32 line, first, valid;
+
+  DEVICE LineWalk(const Teams& teams, u32 line, u32 piece, u32 member) : teams(teams), line(line) {
+    const u32 start = piece * teams.piece_cells, lanes = teams.packed ? LANES : 1;
+    const u32 cells = line < teams.lines ? min(teams.length - start, teams.piece_cells) : 0;
+    const u32 units = teams.packed ? cells / LANES : cells;
+    first = start + member * lanes;
+    valid = ((units + (1 << teams.bits) - 1 - member) >> teams.bits) * lanes;
+  }
+
+  DEVICE u32 cell(int i, bool packed) const {
+    return first + (packed ? (i / LANES * LANES << teams.bits) + i % LANES : i << teams.bits);
+  }
+
+  // Calls `visit(i, address)` for every N-th cell that exists.
+  template <int N, class T, class Visit> DEVICE void each(LineArray<T> array, Visit visit) const {
+    const Strides& strides = array.strides;
+    u64 address = array.operand.locate(line) + first * strides.column;
+#pragma unroll
+    for (int i = 0; i < CELLS; i += N) {
+      if (i < valid) {
+        const i64 jump = strides.row - teams.run * strides.column;
+        visit(i, address + (RUNS ? divided(teams.by_run, cell(i, N > 1)) * jump : 0));
+      }
+      address += strides.column * N << teams.bits;
+    }
+  }
+
+  template <class T> DEVICE void read(LineArray<T> array, Compute<T> (&cells)[CELLS]) const {
+    if (teams.packed) {
+      Fragment<T, CELLS> packets{};
+      each<LANES>(array,
+                  [&](int i, u64 at) { packets.template read_packet<LANES>(i / LANES, at); });
+#pragma unroll
+      for (int i = 0; i < CELLS; ++i) cells[i] = packets[i];
+    } else {
+      Fragment<T, 1> loose[CELLS] = {};
+      each<1>(array, [&](int i, u64 at) { loose[i].template read_packet<1>(0, at); });
+#pragma unroll
+      for (int i = 0; i < CELLS; ++i) cells[i] = loose[i][0];
+    }
+  }
+
+  template <class T> DEVICE void write(LineArray<T> array, const Compute<T> (&cells)[CELLS]) const {
+    if (teams.packed) {
+      each<LANES>(array, [&](int i, u64 at) {
+        Fragment<T, LANES> packet;
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) packet.set(lane, T(cells[i + lane]));
+        packet.template write_packet<LANES>(0, at);
+      });
+    } else {
+      each<1>(array, [&](int i, u64 at) { write_cell(at, T(cells[i])); });
+    }
+  }
+};
+
+// Calls `visit(i)` for a thread's cells, a few at a time so that a short line skips the others.
+template <class C, int CELLS, class Visit> DEVICE void for_live_cells(C (&)[CELLS], u32 valid, Visit visit) {
+  constexpr int GROUP = PACKET_BYTES / sizeof(C);
+#pragma unroll
+  for (int first = 0; first < CELLS; first += GROUP) {
+    if (first < valid) {
+#pragma unroll
+      for (int i = first; i < first + GROUP; ++i) visit(i);
+    }
+  }
+}
+
+// What a block does: a sheaf is the lines that lie side by side in it.
+struct Turn {
+  u32 sheaf, piece;
+  bool reduces, applies;
+
+  DEVICE Turn(const Teams& teams, bool has_state) : reduces(has_state), applies(true) {
+    sheaf = divided(teams.by_pieces, blockIdx.x), piece = blockIdx.x - sheaf * teams.pieces;
+    if (teams.pieces == 1 || !has_state) return;
+    // After the first `lead` are reduced, applying and reducing take turns.
+    if (sheaf < teams.lead) {
+      applies = false;
+    } else if (sheaf >= 2 * teams.sheaves - teams.lead) {
+      sheaf -= teams.sheaves;
+    } else {
+      applies = (sheaf - teams.lead) % 2 == 0;
+      sheaf = (sheaf - teams.lead) / 2 + (applies ? 0 : teams.lead);
+    }
+    reduces = !applies;
+  }
+};
+
+// A program with one input gives it as both x and y.
+template <int LANES, int PACKETS, class Program, class T>
+DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, void* tickets,
+                      LineArray<T> x, LineArray<T> y, LineArray<T> out) {
+  using State = typename Program::State;
+  constexpr int CELLS = LANES * PACKETS;
+  const Turn turn(teams, program.reduces());
+  Team team{teams, min(teams.length - turn.piece * teams.piece_cells, teams.piece_cells)};
+  const u32 abreast = blockDim.x >> teams.bits, line = turn.sheaf * abreast + team.number();
+  const LineWalk<LANES, PACKETS, Program::RUNS> walk(teams, line, turn.piece, team.member());
+  // Threads past the last line stay for the barriers.
+  const u32 any_line = min(line, teams.lines - 1);
+  team.valid = walk.valid;
+  Compute<T> xs[CELLS], ys[CELLS];
+  walk.read(x, xs);
+  if constexpr (Program::INPUTS == 2) walk.read(y, ys);
+
+  State state = State::empty();
+  if (turn.reduces) state = program.reduce(any_line, xs, ys, team);
+  if (teams.pieces > 1 && program.reduces()) {
+    // The pieces arrive, then their merged state, and then the blocks that use it.
+    const u32 members = 2 * teams.pieces + 1;
+    u32* const ticket = static_cast<u32*>(tickets) + turn.sheaf;
+    State* const states = static_cast<State*>(ledger) + u64(line) * (teams.pieces + 1);
+    if (turn.reduces) {
+      if (team.member() == 0) states[turn.piece] = state;
+      if (!arrives_as(teams.pieces, ticket, members)) return;
+      state = State::empty();
+#pragma unroll 1
+      for (u32 piece = team.member(); piece < teams.pieces; piece += team.size()) {
+        state.merge(states[piece]);
+      }
+      state = program.join(state, team);
+      if (team.member() == 0) states[teams.pieces] = state;
+      __syncthreads();
+      if (threadIdx.x == 0) count_arrival(ticket, members);
+      return;
+    }
+    arrive_after(teams.pieces + 1, ticket, members);
+    state = states[teams.pieces];
+    for_live_cells(xs, walk.valid, [&](int i) { program.recall(xs[i], state); });
+  }
+
+  const bool once = turn.piece == 0 && team.member() == 0 && line < teams.lines;
+  const auto result = program.conclude(any_line, state, once);
+  for_live_cells(xs, walk.valid,
+                        [&](int i) { xs[i] = result(xs[i], ys[i], walk.cell(i, teams.packed)); });
+  walk.write(out, xs);
+}
+
+// The part of a program whose state is N sums.
+template <class C, int N> struct Summing {
+  struct State {
+    C sums[N];
+
+    static DEVICE State empty() { return {}; }
+    DEVICE void merge(const State& other) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] += other.sums[i];
+    }
+  };
+
+  DEVICE bool reduces() const { return true; }
+  DEVICE void recall(C&, const State&) const {}
+  DEVICE State join(State state, const Team& team) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) state.sums[i] = team.sum(state.sums[i]);
+    return state;
+  }
+};

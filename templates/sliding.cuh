@@ -1,0 +1,39 @@
+// Windows that slide over up to three axes, as in convolution and pooling.
+#pragma once
+
+#include "operand.cuh"
+
+// The window's cells that lie inside the input, counted along the input.
+struct Reach {
+  int first, end;
+
+  DEVICE Reach(const Axis& axis, u32 output) {
+    const int corner = int(output * axis.stride) - axis.before;
+    first = max(corner, 0), end = min(corner + int(axis.window), int(axis.size));
+  }
+};
+
+// The outputs whose windows cover an input cell.
+struct Cover {
+  int first, end;
+
+  DEVICE Cover(const Axis& axis, u32 cell) {
+    const u32 padded = cell + axis.before;
+    first = padded < axis.window ? 0 : divided(axis.by_stride, padded - axis.window) + 1;
+    end = min(divided(axis.by_stride, padded) + 1, axis.outputs);
+    first = min(first, end);
+  }
+};
+
+// Each takes the fastest coordinate off a flat index.
+DEVICE u32 peel_output(const Axis& axis, u32& index) {
+  const u32 whole = index;
+  index = divided(axis.by_outputs, whole);
+  return whole - index * axis.outputs;
+}
+
+DEVICE u32 peel_input(const Axis& axis, u32& index) {
+  const u32 whole = index;
+  index = divided(axis.by_size, whole);
+  return whole - index * axis.size;
+}

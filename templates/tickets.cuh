@@ -1,0 +1,39 @@
+// Counters by which the blocks of one launch wait for each other. Each ends at 0 again.
+#pragma once
+
+#include "prelude.cuh"
+
+// Returns the count before. What the block wrote is seen by those that count after it.
+DEVICE u32 count_arrival(u32* ticket, u32 members) {
+#ifdef PRECAST_SIMULATOR
+  return atomicInc(ticket, members - 1);
+#else
+  u32 before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(ticket), "r"(members - 1)
+               : "memory");
+  return before;
+#endif
+}
+
+// Whether this block is the `rank`-th of `members` to get here. If so, it sees what those before it
+// wrote.
+DEVICE bool arrives_as(u32 rank, u32* ticket, u32 members) {
+  __shared__ bool is_so;
+  __syncthreads();
+  if (threadIdx.x == 0) is_so = count_arrival(ticket, members) == rank - 1;
+  __syncthreads();
+  return is_so;
+}
+
+DEVICE bool arrives_last(u32* ticket, u32 members) { return arrives_as(members, ticket, members); }
+
+// Waits until `count` of `members` have arrived, all of them earlier blocks, and then arrives too.
+DEVICE void arrive_after(u32 count, u32* ticket, u32 members) {
+  if (threadIdx.x == 0) {
+    while (*static_cast<volatile u32*>(ticket) < count) __nanosleep(100);
+    count_arrival(ticket, members);
+  }
+  __syncthreads();
+}

@@ -1,0 +1,89 @@
+// A block's tile of a product, whose factors lie in shared memory.
+#pragma once
+
+#include "constants.cuh"
+#include "patch.cuh"
+
+// A factor with one row for each step along the depth.
+template <class T, u32 PITCH> struct Panel {
+  const T* cells;
+
+  DEVICE Panel as_left(u32 first) const { return {cells + Patch<T>::left_place(PITCH) + first}; }
+  DEVICE Panel as_right(u32 first) const { return {cells + Patch<T>::right_place(PITCH) + first}; }
+  template <class F> DEVICE void load(F& factor, u32 at) const { factor.load(cells + at, PITCH); }
+  DEVICE void advance() { cells += Patch<T>::STEP * PITCH; }
+};
+
+// A factor whose rows run along the depth. It can only meet another such.
+template <class T> struct TurnedPanel {
+  const T* cells;
+  u32 pitch;
+
+  DEVICE TurnedPanel from(u32 row) const {
+    return {cells + row * pitch + Patch<T>::turned_depth(), pitch};
+  }
+  DEVICE TurnedPanel as_left(u32 first) const { return from(Patch<T>::left_place(0) + first); }
+  DEVICE TurnedPanel as_right(u32 first) const { return from(Patch<T>::right_place(0) + first); }
+  template <class F> DEVICE void load(F& factor, u32 at) const {
+    factor.load_turned(cells + at * pitch, pitch);
+  }
+  DEVICE void advance() { cells += Patch<T>::STEP; }
+};
+
+// The warps' patches interleave, so that a tile that is only partly filled keeps them all at work.
+template <class T, u32 HEIGHT = TILE, u32 WIDTH = TILE> struct TileSums {
+  static constexpr u32 ALONG = 2, WARP_COLUMNS = WIDTH / PATCH / ALONG;
+  static constexpr u32 WARP_ROWS = THREADS / WARP / WARP_COLUMNS, DOWN = HEIGHT / PATCH / WARP_ROWS;
+  Patch<T> patches[DOWN * ALONG];
+
+  static DEVICE u32 row(u32 i) {
+    return (threadIdx.x / WARP / WARP_COLUMNS + WARP_ROWS * i) * PATCH;
+  }
+  static DEVICE u32 column(u32 j) {
+    return (threadIdx.x / WARP % WARP_COLUMNS + WARP_COLUMNS * j) * PATCH;
+  }
+
+  // How many of the warp's rows and columns of patches reach into a tile.
+  static DEVICE u32 live_rows(u32 height) {
+    return (height + WARP_ROWS * PATCH - 1 - row(0)) / (WARP_ROWS * PATCH);
+  }
+  static DEVICE u32 live_columns(u32 width) {
+    return (width + WARP_COLUMNS * PATCH - 1 - column(0)) / (WARP_COLUMNS * PATCH);
+  }
+
+  template <class Left, class Right>
+  DEVICE void add(Left left, Right right, u32 depth, u32 height, u32 width) {
+    as_constant<1, ALONG>(live_columns(width), [&](auto columns) {
+      as_constant<1, DOWN>(live_rows(height), [&](auto rows) {
+        add<rows.VALUE, decltype(columns)::VALUE>(left.as_left(row(0)), right.as_right(column(0)),
+                                                  depth);
+      });
+    });
+  }
+
+  template <int ROWS, int COLUMNS, class Left, class Right>
+  DEVICE void add(Left left, Right right, u32 depth) {
+    using P = Patch<T>;
+#pragma unroll 2
+    for (u32 step = 0; step < (depth + P::STEP - 1) / P::STEP; ++step) {
+      typename P::Right y[COLUMNS];
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) right.load(y[j], WARP_COLUMNS * PATCH * j);
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        typename P::Left x;
+        left.load(x, WARP_ROWS * PATCH * i);
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) patches[i * ALONG + j].add(x, y[j]);
+      }
+      left.advance(), right.advance();
+    }
+  }
+
+  // Calls `visit(row, column, patch)` for each of the warp's patches that reaches into a tile.
+  template <class Visit> DEVICE void for_each_patch(u32 height, u32 width, Visit visit) {
+    drain(patches, live_rows(height) * ALONG, [&](u32 index, const Patch<T>& patch) {
+      if (column(index % ALONG) < width) visit(row(index / ALONG), column(index % ALONG), patch);
+    });
+  }
+};
