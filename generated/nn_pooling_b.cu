@@ -24,7 +24,7 @@ KERNEL(40) pool_winner_b(
 }
 
 // Gives gradients to those cells.
-KERNEL(40) spread_to_winners_b(
+KERNEL(64) spread_to_winners_b(
     CONSTANT Sliding sliding,
     CONSTANT RowBands bands,
     u32 divisor,
@@ -48,7 +48,7 @@ KERNEL(40) pool_average_b(
 }
 
 // Shares gradients among their windows.
-KERNEL(40) spread_evenly_b(
+KERNEL(64) spread_evenly_b(
     CONSTANT Sliding sliding,
     CONSTANT RowBands bands,
     u32 divisor,

@@ -24,7 +24,7 @@ KERNEL(40) pool_winner_h(
 }
 
 // Gives gradients to those cells.
-KERNEL(40) spread_to_winners_h(
+KERNEL(64) spread_to_winners_h(
     CONSTANT Sliding sliding,
     CONSTANT RowBands bands,
     u32 divisor,
@@ -48,7 +48,7 @@ KERNEL(40) pool_average_h(
 }
 
 // Shares gradients among their windows.
-KERNEL(40) spread_evenly_h(
+KERNEL(64) spread_evenly_h(
     CONSTANT Sliding sliding,
     CONSTANT RowBands bands,
     u32 divisor,

@@ -20,6 +20,7 @@ SHARED_BINS = 8192
 TILE = 128
 PATCH = 16
 STAGES = 3
+CORRELATION_STAGES = 2
 COVER_ALL = 0
 COVER_BELOW = 1
 COVER_DIAGONAL = 2
@@ -32,6 +33,8 @@ SPAN_UNIT = 256
 SIEVE_CELLS = 1024
 QUAD = 4
 MOST_THREADS = 1024
+MOST_CLUSTER = 8
+SPREAD_COLUMNS = 4
 ACTIVATION_NONE = 0
 ACTIVATION_RELU = 1
 ACTIVATION_SIGMOID = 2
@@ -41,6 +44,20 @@ OUTSIDE = 1073741824
 
 class Divisor(NamedTuple):
     """Divides a number below 2^31 by a fixed one above 1."""
+
+    multiplier: int
+    shift: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=II",
+            self.multiplier,
+            self.shift,
+        )
+
+
+class AnyDivisor(NamedTuple):
+    """The same for any divisor, with one more step."""
 
     multiplier: int
     shift: int
@@ -416,19 +433,21 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     before: int
-    by_size: Divisor
-    by_outputs: Divisor
-    by_stride: Divisor
+    step: int
+    by_size: AnyDivisor
+    by_outputs: AnyDivisor
+    by_stride: AnyDivisor
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIIIII8s8s8s",
+            "=IIIIIII8s8s8s",
             self.size,
             self.outputs,
             self.window,
             self.stride,
             self.dilation,
             self.before,
+            self.step,
             self.by_size.pack(),
             self.by_outputs.pack(),
             self.by_stride.pack(),
@@ -444,7 +463,7 @@ class Sliding(NamedTuple):
         if len(self.axes) > 3:
             raise struct.error("more than 3 axes")
         return struct.pack(
-            "=144s",
+            "=156s",
             b"".join([item.pack() for item in self.axes]),
         )
 
@@ -452,16 +471,44 @@ class Sliding(NamedTuple):
 class Unfolding(NamedTuple):
     """How the windows of a batch of images are read."""
 
-    group_stride: int
+    sample_step: int
+    group_step: int
     sliding: Sliding
     packed: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=q144sIxxxx",
-            self.group_stride,
+            "=II156sI",
+            self.sample_step,
+            self.group_step,
             self.sliding.pack(),
             self.packed,
+        )
+
+
+class Shifting(NamedTuple):
+    """How the taps along a convolution's last axis share the rows of a panel, if they do."""
+
+    shifts: int
+    dilation: int
+    stride: int
+    outputs: int
+    by_outputs: AnyDivisor
+    row_cells: int
+    pitch: int
+    bits: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIII8sIII",
+            self.shifts,
+            self.dilation,
+            self.stride,
+            self.outputs,
+            self.by_outputs.pack(),
+            self.row_cells,
+            self.pitch,
+            self.bits,
         )
 
 
@@ -491,19 +538,20 @@ class Teams(NamedTuple):
     lines: int
     length: int
     run: int
-    by_run: Divisor
+    by_run: AnyDivisor
     packed: int
     bits: int
     first_bit: int
     piece_cells: int
     pieces: int
-    by_pieces: Divisor
+    by_pieces: AnyDivisor
+    clustered: int
     sheaves: int
     lead: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=III8sIIIII8sII",
+            "=III8sIIIII8sIII",
             self.lines,
             self.length,
             self.run,
@@ -514,6 +562,7 @@ class Teams(NamedTuple):
             self.piece_cells,
             self.pieces,
             self.by_pieces.pack(),
+            self.clustered,
             self.sheaves,
             self.lead,
         )

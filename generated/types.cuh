@@ -22,6 +22,7 @@ constexpr u32 SHARED_BINS = 8192;
 constexpr u32 TILE = 128;
 constexpr u32 PATCH = 16;
 constexpr u32 STAGES = 3;
+constexpr u32 CORRELATION_STAGES = 2;
 constexpr u32 COVER_ALL = 0;
 constexpr u32 COVER_BELOW = 1;
 constexpr u32 COVER_DIAGONAL = 2;
@@ -34,6 +35,8 @@ constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
 constexpr u32 QUAD = 4;
 constexpr u32 MOST_THREADS = 1024;
+constexpr u32 MOST_CLUSTER = 8;
+constexpr u32 SPREAD_COLUMNS = 4;
 constexpr u32 ACTIVATION_NONE = 0;
 constexpr u32 ACTIVATION_RELU = 1;
 constexpr u32 ACTIVATION_SIGMOID = 2;
@@ -80,6 +83,13 @@ struct Divisor {
   u32 shift;  // of the product's high word
 };
 static_assert(sizeof(Divisor) == 8);
+
+// The same for any divisor, with one more step.
+struct AnyDivisor {
+  u32 multiplier;  // of the dividend
+  u32 shift;  // of the product's high word
+};
+static_assert(sizeof(AnyDivisor) == 8);
 
 // Where an outer axis moves on.
 struct Step {
@@ -265,25 +275,40 @@ struct Axis {
   u32 stride;  // from one place to the next
   u32 dilation;  // from one of its cells to the next
   u32 before;  // padding, modulo 2^32
-  Divisor by_size;  // if above 1
-  Divisor by_outputs;  // if above 1
-  Divisor by_stride;  // if above 1
+  u32 step;  // cells in memory between neighbours, modulo 2^32
+  AnyDivisor by_size;  // divides by `size`
+  AnyDivisor by_outputs;  // divides by `outputs`
+  AnyDivisor by_stride;  // divides by `stride`
 };
-static_assert(sizeof(Axis) == 48);
+static_assert(sizeof(Axis) == 52);
 
 // A window over three axes, some of which may have one cell.
 struct Sliding {
   Axis axes[3];  // from the outside in
 };
-static_assert(sizeof(Sliding) == 144);
+static_assert(sizeof(Sliding) == 156);
 
 // How the windows of a batch of images are read.
 struct Unfolding {
-  i64 group_stride;  // bytes from one group of channels to the next
+  u32 sample_step;  // cells from one image to the next, modulo 2^32
+  u32 group_step;  // the same between groups of channels
   Sliding sliding;  // the windows
   u32 packed;  // whether neighbouring positions form aligned packets
 };
-static_assert(sizeof(Unfolding) == 160);
+static_assert(sizeof(Unfolding) == 168);
+
+// How the taps along a convolution's last axis share the rows of a panel, if they do.
+struct Shifting {
+  u32 shifts;  // taps that a row serves
+  u32 dilation;  // cells from one to the next
+  u32 stride;  // cells from one position to the next
+  u32 outputs;  // positions along the axis
+  AnyDivisor by_outputs;  // divides by `outputs`
+  u32 row_cells;  // that their windows span
+  u32 pitch;  // cells from one row of the panel to the next
+  u32 bits;  // a power of two that no tile's columns exceed
+};
+static_assert(sizeof(Shifting) == 36);
 
 // The rows of a pooling's result, cut into one band for each block.
 struct RowBands {
@@ -300,14 +325,15 @@ struct Teams {
   u32 lines;  // in the launch
   u32 length;  // cells in a line
   u32 run;  // of them that lie at even distances
-  Divisor by_run;  // if above 1
+  AnyDivisor by_run;  // divides by `run`
   u32 packed;  // whether threads take aligned packets
   u32 bits;  // the power of two of the threads on a line
   u32 first_bit;  // the lowest bit in which their numbers differ
   u32 piece_cells;  // of a line in one block
   u32 pieces;  // of a line
-  Divisor by_pieces;  // if there are several
+  AnyDivisor by_pieces;  // divides by `pieces`
+  u32 clustered;  // whether the blocks of a line form one cluster and one team
   u32 sheaves;  // sets of lines that share their blocks
   u32 lead;  // sheaves that are reduced before the first is applied
 };
-static_assert(sizeof(Teams) == 56);
+static_assert(sizeof(Teams) == 60);

@@ -1,192 +1,213 @@
-// Convolutions as tiled products with the images' windows, which exist only in shared memory.
+// A convolution as a tiled product: filters by positions, with the taps as the depth and the groups
+// as the stack. The images' windows exist only in shared memory.
+//
+// Neighbouring windows overlap. So a row of the panel may hold a stretch of the padded input once,
+// and serve all the taps along the last axis, each shifted a little further.
 #pragma once
 
-#include "functions.cuh"
+#include "combiners.cuh"
 #include "job.cuh"
 #include "tile_sums.cuh"
 #include "unfolding.cuh"
 
-// Finishes the sums of a convolution. `out` locates a position, and its rows are the channels.
-template <class T> struct Channels {
-  const T* bias;
-  u32 activation;
+// The position that a tile's column stands for. Threads then read neighbouring cells, free of bank
+// conflicts, and each ends with two pairs of neighbours.
+DEVICE u32 position_at(u32 column) {
+  return column / PATCH * PATCH + column % 2 * (PATCH / 2) + column % PATCH / 2;
+}
 
-  template <class Sum> DEVICE Sum operator()(u32 channel, Sum sum) const {
-    if (bias) sum += Compute<T>(bias[channel]);
-    return activation == ACTIVATION_NONE ? sum : activated(Compute<T>(sum), activation);
+// Where a position's window starts, if the padded rows of the input are laid end to end.
+DEVICE u32 window_start(const Shifting& shifting, u32 position) {
+  const u32 row = divided(shifting.by_outputs, position);
+  return row * shifting.row_cells + (position - row * shifting.outputs) * shifting.stride;
+}
+
+// A right factor that goes through all shifts before it takes the next rows.
+template <class T, class Sums> struct ShiftedPanel {
+  using P = Patch<T>;
+  static constexpr int CELLS = P::Right::NEIGHBOURS;
+  const Shifting& shifting;
+  const T* cells;
+  u32 places[Sums::ALONG][CELLS], shift = 0;
+
+  DEVICE ShiftedPanel(const Shifting& shifting, const TilePlace& tile) : shifting(shifting) {
+    const u32 first = tile.column, top = P::right_place(shifting.pitch) - P::right_place(0);
+#pragma unroll
+    for (int i = 0; i < Sums::ALONG * CELLS; ++i) {
+      const u32 own = position_at(Sums::column(i / CELLS) + P::right_place(0) + i % CELLS);
+      const u32 start = window_start(shifting, first + min(own, tile.width - 1));
+      places[i / CELLS][i % CELLS] = top + start - window_start(shifting, first);
+    }
+  }
+
+  DEVICE ShiftedPanel as_right(u32) const { return *this; }
+  DEVICE void load(typename P::Right& factor, u32 at) const {
+    factor.gather(cells, places[at / (Sums::WARP_COLUMNS * PATCH)], shifting.pitch);
+  }
+  DEVICE void advance() {
+    const bool is_last = ++shift == shifting.shifts;
+    cells +=
+        is_last ? P::STEP * shifting.pitch - (shift - 1) * shifting.dilation : shifting.dilation;
+    if (is_last) shift = 0;
   }
 };
 
-// Filters by positions, with the taps as the depth and the groups as the stack. `filters` has a
-// row for each tap. The taps are padded to whole steps with some that lie outside.
-template <u32 HEIGHT, u32 WIDTH, class T>
-DEVICE void convolve(const Tiling& tiling, const Operand<T>& filters, const Strides& filter_strides,
-                     const Operand<T>& x, const Unfolding& unfolding, const int* taps,
-                     Compute<T>* parts, const T* bias, u32 activation,
-                     const Operand<Compute<T>>& alpha, u32 accumulate, const Operand<T>& out,
-                     const Strides& out_strides) {
-  constexpr u32 LEFT_PITCH = panel_pitch<T>(HEIGHT), RIGHT_PITCH = panel_pitch<T>(WIDTH);
+// Lays filters out as the left panels of their tiles, padded with zeros. `w` is (group, filter,
+// row, shift), and `tiling.depth` is its rows rounded up to a multiple of 8.
+template <class T>
+DEVICE void pack_filters(u32 count, const Tiling& tiling, u32 rows, u32 shifts, u32 pitch,
+                         const Operand<T>& w, T* packed) {
   constexpr u32 STEP = Patch<T>::STEP;
+  u32 rest = blockIdx.x * THREADS + threadIdx.x;
+  if (rest >= count) return;
+  const auto peel = [&](u32 size) {
+    const u32 whole = rest;
+    rest /= size;
+    return whole - rest * size;
+  };
+  const u32 layer = peel(STEP), column = peel(pitch), step = rest, shift = peel(shifts);
+  const u32 row = peel(u32(tiling.depth) / STEP) * STEP + layer;
+  const u32 filter = peel(tiling.tiles / tiling.across) * tiling.height + column;
+  const bool exists = row < rows && column < tiling.height && filter < tiling.rows;
+  const u32 index = ((rest * u32(tiling.rows) + filter) * rows + row) * shifts + shift;
+  packed[(step * STEP + layer) * pitch + column] = exists ? read_cell<T>(w.locate(index)) : T(0.0f);
+}
+
+// Where a convolution's sums go. `out` locates a position, and its rows are the channels.
+template <class T> struct Channels {
+  using C = Compute<T>;
+  const T* bias;
+  u32 activation, accumulate;
+  const Operand<T>& out;
+  const Strides& strides;
+
+  DEVICE C bias_of(u32 channel) const { return bias ? C(bias[channel]) : C(0); }
+
+  DEVICE void put(u32 channel, u32 position, C sum) const {
+    T& cell = *reinterpret_cast<T*>(out.locate(position) + channel * strides.row);
+    const C value = activated(sum + bias_of(channel), activation);
+    cell = T(accumulate ? C(cell) + value : value);
+  }
+
+  // The usual case, unrolled: `first` is the tile's first channel.
+  DEVICE bool takes_pairs() const {
+    return strides.access == ACCESS_PACKETS && activation <= ACTIVATION_RELU;
+  }
+
+  template <class Sums>
+  DEVICE void put_pairs(u32 first, const TilePlace& tile, const Sums& sums) const {
+    using P = Patch<T>;
+    constexpr int ROWS = Sums::DOWN * P::ROWS, PAIRS = Sums::ALONG * 2;
+    const auto row = [&](int i) { return Sums::row(i / P::ROWS) + P::row() + i % P::ROWS; };
+    C biases[ROWS];
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) biases[i] = bias_of(first + min(row(i), tile.height - 1));
+    u32 positions[PAIRS];
+    u64 addresses[PAIRS];
+#pragma unroll
+    for (int j = 0; j < PAIRS; ++j) {
+      positions[j] = tile.column + position_at(Sums::column(j / 2) + P::column() + j % 2);
+    }
+    out.locate(positions, addresses);
+    const C least = activation == ACTIVATION_RELU ? 0 : -infinity<C>();
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+      const i64 offset = (first + row(i)) * strides.row;
+#pragma unroll
+      for (int j = 0; j < PAIRS; ++j) {
+        if (row(i) >= tile.height || positions[j] >= u32(tile.column) + tile.width) continue;
+        const auto& own = sums.patches[i / P::ROWS * Sums::ALONG + j / 2].sums[i % P::ROWS];
+        Run<T, 2>& target = *reinterpret_cast<Run<T, 2>*>(addresses[j] + offset);
+        Run<T, 2> pair = {};
+        if (accumulate) pair = target;
+#pragma unroll
+        for (int k = 0; k < 2; ++k) {
+          const C value = C(own[j % 2 + 2 * k]) + biases[i];
+          pair.cells[k] = T(C(pair.cells[k]) + (value < least ? least : value));
+        }
+        target = pair;
+      }
+    }
+  }
+};
+
+// The depth counts the panel's rows, each of which serves `shifting.shifts` taps.
+template <u32 HEIGHT, u32 WIDTH, class T>
+DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* filters, const T* x,
+                     const Unfolding& unfolding, const int* taps, Compute<T>* parts, const T* bias,
+                     u32 activation, u32 accumulate, const Operand<T>& out,
+                     const Strides& out_strides) {
+  using Sums = TileSums<T, HEIGHT, WIDTH>;
+  constexpr u32 PITCH = panel_pitch<T>(HEIGHT), CORNERS = 2 * WIDTH / THREADS;
+  const u32 row_cells = shifting.shifts * PITCH, down = tiling.tiles / tiling.across;
   T* const panels = launch_memory<T>();
   const auto left = [&](u32 stage) {
-    return panels + stage * tiling.stage_rows * (LEFT_PITCH + RIGHT_PITCH);
+    return panels + stage * tiling.stage_rows * (row_cells + shifting.pitch);
   };
-  const auto right = [&](u32 stage) { return left(stage) + tiling.stage_rows * LEFT_PITCH; };
+  const auto right = [&](u32 stage) { return left(stage) + tiling.stage_rows * row_cells; };
 
-  const Job job(tiling, blockIdx.x);
+  // Blocks that run together take the same positions, so that these meet in the cache.
+  Job job(tiling, blockIdx.x);
+  const u32 band = job.tile % down;
+  job.tile = band * tiling.across + job.tile / down;
   const TilePlace place(tiling, job.tile);
-  const auto copy_filters =
-      job.copy_of(filters, filter_strides, place.row, place.height, LEFT_PITCH);
-  const u32 cell = threadIdx.x << Unfolder<T>::lane_bits(unfolding), column = cell % WIDTH;
-  const u32 rows_abreast = (THREADS / WIDTH) << Unfolder<T>::lane_bits(unfolding);
-  const Unfolder<T> unfold(unfolding, x, job.layer, place.column + column, column < place.width);
+  filters += ((job.layer * down + band) * tiling.depth + job.first) * row_cells;
   const Tap* const own_taps = reinterpret_cast<const Tap*>(taps) + job.first;
-  TileSums<T, HEIGHT, WIDTH> sums;
+  const u32 first = window_start(shifting, place.column);
+  const u32 last = window_start(shifting, place.column + place.width - 1) - first +
+                   (shifting.shifts - 1) * shifting.dilation;
+  const Unfolder<T> unfold(unfolding, x, shifting.bits);
+  Corner corners[CORNERS];
+#pragma unroll
+  for (u32 i = 0; i < CORNERS; ++i) {
+    corners[i] = {unfolding, job.layer, first + unfold.column + i * THREADS, true};
+  }
+
+  ShiftedPanel<T, Sums> shifted(shifting, place);
+  Sums sums;
   pipeline<true>(
       job.steps(tiling),
       [&](int step, u32 stage) {
-        job.fetch(tiling, step, copy_filters, left(stage));
-        unfold(right(stage) + column, RIGHT_PITCH, own_taps + step * tiling.stage_rows,
-               cell / WIDTH, rows_abreast, (job.rows(tiling, step) + STEP - 1) / STEP * STEP);
+        const u32 done = step * tiling.stage_rows, rows = job.rows(tiling, step);
+        copy_packets(left(stage), u64(filters + done * row_cells), rows * row_cells);
+        prefetch(own_taps + done + rows);
+#pragma unroll
+        for (u32 i = 0; i < CORNERS; ++i) {
+          if (unfold.column + i * THREADS > last) break;
+          unfold(corners[i], own_taps + done, rows, right(stage) + i * THREADS, shifting.pitch);
+        }
       },
       [&](int step, u32 stage) {
-        sums.add(Panel<T, LEFT_PITCH>{left(stage)}, Panel<T, RIGHT_PITCH>{right(stage)},
-                 job.rows(tiling, step), place.height, place.width);
+        shifted.cells = right(stage);
+        sums.add(Panel<T, PITCH>{left(stage)}, shifted, job.rows(tiling, step) * shifting.shifts,
+                 place.height, (place.width + PATCH - 1) / PATCH * PATCH);
       });
 
-  const Channels<T> finished{bias, activation};
-  sums.for_each_patch(place.height, place.width, [&](u32 i, u32 j, Patch<T> patch) {
-    if (parts) return job.keep(tiling, parts, job.stretch, i, j, patch);
-    i += patch.row(), j += patch.column();
-    if (i >= place.height) return;
-    const u32 channel = job.layer * tiling.rows + place.row + i;
-    const bool has_second = i + 1 < place.height;
+  const Channels<T> channels{bias, activation, accumulate, out, out_strides};
+  const u32 channel = job.layer * tiling.rows + place.row;
+  if (!parts && channels.takes_pairs()) return channels.put_pairs(channel, place, sums);
+  sums.for_each_patch(place.height, place.width, [&](u32 top, u32 side, const Patch<T>& patch) {
 #pragma unroll
     for (int cell = 0; cell < patch.ROWS * patch.COLUMNS; ++cell) {
-      auto& sum = patch.sums[cell / patch.COLUMNS][cell % patch.COLUMNS];
-      sum = finished(channel + (cell >= patch.COLUMNS && has_second), sum);
-    }
-    const auto at = [&](u32 j) {
-      return Outcome<T>(out.locate(place.column + j), out_strides, alpha, accumulate);
-    };
-    if (out_strides.access == ACCESS_PACKETS && j < place.width) {
-      const auto outcome = at(j);
-      outcome.put_packet(channel, 0, patch.sums[0]);
-      if (has_second) outcome.put_packet(channel + 1, 0, patch.sums[1]);
-      return;
-    }
-#pragma unroll
-    for (int c = 0; c < patch.COLUMNS; ++c) {
-      if (j + c >= place.width) break;
-      const auto outcome = at(j + c);
-      outcome.put(channel, 0, patch.sums[0][c]);
-      if (has_second) outcome.put(channel + 1, 0, patch.sums[1][c]);
+      const u32 i = top + patch.row() + cell / patch.COLUMNS;
+      const u32 j = position_at(side + patch.column() + cell % patch.COLUMNS);
+      const Compute<T> sum = patch.sums[cell / patch.COLUMNS][cell % patch.COLUMNS];
+      if (i >= place.height || j >= place.width) continue;
+      if (parts) {
+        *job.part_cell(tiling, parts, job.stretch, i, j) = sum;
+      } else {
+        channels.put(channel + i, place.column + j, sum);
+      }
     }
   });
 }
 
 template <class T>
 DEVICE void finish_convolution(const Tiling& tiling, u32 ways, const Compute<T>* parts,
-                               const T* bias, u32 activation, const Operand<Compute<T>>& alpha,
-                               u32 accumulate, const Operand<T>& out, const Strides& out_strides) {
+                               const T* bias, u32 activation, u32 accumulate, const Operand<T>& out,
+                               const Strides& out_strides) {
+  const Channels<T> channels{bias, activation, accumulate, out, out_strides};
   sum_parts(tiling, ways, parts, [&](u32 group, const TilePlace& place, u32 i, u32 j, auto sum) {
-    const u32 channel = group * tiling.rows + place.row + i;
-    const Outcome<T> outcome(out.locate(place.column + j), out_strides, alpha, accumulate);
-    outcome.put(channel, 0, Channels<T>{bias, activation}(channel, sum));
+    channels.put(group * tiling.rows + place.row + i, place.column + j, sum);
   });
-}
-
-// Parts of the filters' gradient: filters by taps, with the positions as the depth. `dy` is
-// unfolded too, by windows of one cell. A stage's length is a power of two.
-template <u32 HEIGHT, u32 WIDTH, class T>
-DEVICE void correlate(const Tiling& tiling, const Operand<T>& dy, const Unfolding& dy_unfolding,
-                      const int* dy_taps, const Operand<T>& x, const Unfolding& unfolding,
-                      const int* taps, Compute<T>* parts) {
-  const u32 pitch = turned_pitch<T>(tiling.stage_rows), stage_bits = __popc(tiling.stage_rows - 1);
-  const u32 left_rows = (tiling.height + PATCH - 1) / PATCH * PATCH;
-  const u32 stage_cells = (left_rows + (tiling.width + PATCH - 1) / PATCH * PATCH) * pitch;
-  T* const panels = launch_memory<T>();
-  const auto left = [&](u32 stage) { return panels + stage * stage_cells; };
-  const auto right = [&](u32 stage) { return left(stage) + left_rows * pitch; };
-
-  const Job job(tiling, blockIdx.x);
-  const TilePlace place(tiling, job.tile);
-  const auto fetch = [&](int step, T* panel, const Operand<T>& images, const Unfolding& how,
-                         const int* taps, u32 first_tap, u32 rows) {
-    const u32 lane_bits = Unfolder<T>::lane_bits(how), cell = threadIdx.x << lane_bits;
-    const u32 column = cell & (tiling.stage_rows - 1), along = step * tiling.stage_rows + column;
-    const Unfolder<T> unfold(how, images, job.layer, job.first + along, along < job.depth);
-    unfold(panel + column, pitch, reinterpret_cast<const Tap*>(taps) + first_tap,
-           cell >> stage_bits, THREADS << lane_bits >> stage_bits, rows);
-  };
-  TileSums<T, HEIGHT, WIDTH> sums;
-  pipeline<true>(
-      job.steps(tiling),
-      [&](int step, u32 stage) {
-        fetch(step, left(stage), dy, dy_unfolding, dy_taps, place.row, place.height);
-        fetch(step, right(stage), x, unfolding, taps, place.column, place.width);
-      },
-      [&](int step, u32 stage) {
-        sums.add(TurnedPanel<T>{left(stage), pitch}, TurnedPanel<T>{right(stage), pitch},
-                 job.rows(tiling, step), place.height, place.width);
-      });
-  sums.for_each_patch(place.height, place.width, [&](u32 i, u32 j, const Patch<T>& patch) {
-    job.keep(tiling, parts, job.stretch, i, j, patch);
-  });
-}
-
-// The taps along one axis by which some output reads a cell.
-struct Readers {
-  const Axis& axis;
-  u32 padded, first, step;
-
-  DEVICE Readers(const Axis& axis, u32 cell) : axis(axis), padded(cell + axis.before) {
-    step = axis.dilation == 1 ? axis.stride : 1;
-    first = axis.dilation == 1 ? padded - divided(axis.by_stride, padded) * axis.stride : 0;
-  }
-
-  // Whether there is one for this tap, and which.
-  DEVICE bool has(u32 tap, u32& output) const {
-    const int corner = padded - tap * axis.dilation;
-    output = divided(axis.by_stride, max(corner, 0));
-    return tap < axis.window && int(output * axis.stride) == corner && output < axis.outputs;
-  }
-};
-
-// The adjoint of unfolding. `windows` is (plane, tap, output), and `out` locates (plane, input).
-template <class T>
-DEVICE void fold(u32 count, const Sliding& sliding, const Compute<T>* windows, u32 accumulate,
-                 const Operand<T>& out) {
-  constexpr u32 BATCH = 6;
-  const u32 index = blockIdx.x * THREADS + threadIdx.x;
-  if (index >= count) return;
-  const Axis &a = sliding.axes[0], &b = sliding.axes[1], &c = sliding.axes[2];
-  u32 plane = index;
-  const Readers along_c(c, peel_input(c, plane));
-  const Readers along_b(b, peel_input(b, plane));
-  const Readers along_a(a, peel_input(a, plane));
-  const u32 outputs = a.outputs * b.outputs * c.outputs;
-  Compute<T> sum = 0;
-  for (u32 i = along_a.first, at_a; i < a.window; i += along_a.step) {
-    if (!along_a.has(i, at_a)) continue;
-    for (u32 j = along_b.first, at_b; j < b.window; j += along_b.step) {
-      if (!along_b.has(j, at_b)) continue;
-      const auto* row = windows +
-                        ((u64(plane) * a.window + i) * b.window + j) * c.window * outputs +
-                        (at_a * b.outputs + at_b) * c.outputs;
-#pragma unroll 1
-      for (u32 first = along_c.first; first < c.window; first += BATCH * along_c.step) {
-        Compute<T> terms[BATCH];
-#pragma unroll
-        for (u32 turn = 0, at_c; turn < BATCH; ++turn) {
-          const u32 k = first + turn * along_c.step;
-          terms[turn] = along_c.has(k, at_c) ? row[u64(k) * outputs + at_c] : 0;
-        }
-#pragma unroll
-        for (u32 turn = 0; turn < BATCH; ++turn) sum += terms[turn];
-      }
-    }
-  }
-  T* const target = reinterpret_cast<T*>(out.locate(index));
-  *target = T(accumulate ? Compute<T>(*target) + sum : sum);
 }

@@ -45,12 +45,18 @@ struct Job {
     copy(panel, step * tiling.stage_rows, live);
   }
 
+  // Where one part of cell (i, j) of the tile waits for `sum_parts`.
+  template <class C>
+  DEVICE C* part_cell(const Tiling& tiling, C* parts, u32 part, u32 i, u32 j) const {
+    const u64 line = u64(layer * tiling.tiles + tile) * tiling.height + i;
+    return parts + part * part_cells(tiling) + line * tiling.width + j;
+  }
+
   // Keeps a patch whose corner is cell (i, j) of the tile, for `add_parts`.
   template <class T>
   DEVICE void keep(const Tiling& tiling, Compute<T>* parts, u32 part, u32 i, u32 j,
                    const Patch<T>& patch) const {
     using Cells = Run<Compute<T>, Patch<T>::COLUMNS>;
-    const u64 line = u64(layer * tiling.tiles + tile) * tiling.height;
     j += patch.column();
 #pragma unroll
     for (int r = 0; r < patch.ROWS; ++r) {
@@ -59,8 +65,7 @@ struct Job {
       Cells cells;
 #pragma unroll
       for (int c = 0; c < patch.COLUMNS; ++c) cells.cells[c] = Compute<T>(patch.sums[r][c]);
-      *reinterpret_cast<Cells*>(parts + part * part_cells(tiling) + (line + row) * tiling.width +
-                                j) = cells;
+      *reinterpret_cast<Cells*>(part_cell(tiling, parts, part, row, j)) = cells;
     }
   }
 };

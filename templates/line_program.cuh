@@ -1,8 +1,9 @@
 // Kernels in which a reduction along each line feeds cellwise work on the same line.
 //
 // A team of threads holds a line in registers, so it is read once. A longer line is cut into
-// pieces, and each gets two blocks: one reduces it, and one that starts a little later applies the
-// result, while the piece is still in the second-level cache.
+// pieces. If they are few, a cluster of blocks is one team. Otherwise each gets two blocks: one
+// reduces it, and one that starts a little later applies the result, while the piece is still in
+// the second-level cache.
 //
 // A program has a `State` with `empty()` and `merge(other)`, and these members:
 //   reduces()                    whether it needs a state at all
@@ -13,6 +14,7 @@
 //                                also writes what there is for each line.
 #pragma once
 
+#include "cluster.cuh"
 #include "combiners.cuh"
 #include "operand.cuh"
 #include "tickets.cuh"
@@ -21,7 +23,8 @@
 struct Team {
   const Teams& teams;
   // Of the team's cells, and of the thread's.
-  u32 cells, valid;
+  u32 cells, valid, piece;
+  mutable u32 exchanges;
 
   DEVICE u32 size() const { return 1 << teams.bits; }
   DEVICE u32 member() const { return threadIdx.x >> teams.first_bit & (size() - 1); }
@@ -31,6 +34,23 @@ struct Team {
 
   // All members get the same bits. Every thread of the block must call it.
   template <class C, class Combine> DEVICE C combined(C value, Combine combine) const {
+    value = within_block(value, combine);
+#ifdef CLUSTERS
+    if (teams.clustered) {
+      __shared__ C received[2][WARP][MOST_CLUSTER];
+      C* const parts = received[exchanges % 2][number()];
+      if (exchanges++ == 0) await_cluster();
+      if (member() < teams.pieces) in_block(member(), parts[piece]) = value;
+      arrive_in_cluster(), await_cluster();
+      value = parts[0];
+#pragma unroll 1
+      for (u32 i = 1; i < teams.pieces; ++i) value = combine(value, parts[i]);
+    }
+#endif
+    return value;
+  }
+
+  template <class C, class Combine> DEVICE C within_block(C value, Combine combine) const {
     __shared__ C shown[MOST_THREADS];
     const u32 first = 1 << teams.first_bit, end = first << teams.bits;
 #pragma unroll
@@ -128,7 +148,8 @@ template <int LANES, int PACKETS, bool RUNS> struct LineWalk {
 };
 
 // Calls `visit(i)` for a thread's cells, a few at a time so that a short line skips the others.
-template <class C, int CELLS, class Visit> DEVICE void for_live_cells(C (&)[CELLS], u32 valid, Visit visit) {
+template <class C, int CELLS, class Visit>
+DEVICE void for_live_cells(C (&)[CELLS], u32 valid, Visit visit) {
   constexpr int GROUP = PACKET_BYTES / sizeof(C);
 #pragma unroll
   for (int first = 0; first < CELLS; first += GROUP) {
@@ -146,7 +167,7 @@ struct Turn {
 
   DEVICE Turn(const Teams& teams, bool has_state) : reduces(has_state), applies(true) {
     sheaf = divided(teams.by_pieces, blockIdx.x), piece = blockIdx.x - sheaf * teams.pieces;
-    if (teams.pieces == 1 || !has_state) return;
+    if (teams.pieces == 1 || teams.clustered || !has_state) return;
     // After the first `lead` are reduced, applying and reducing take turns.
     if (sheaf < teams.lead) {
       applies = false;
@@ -167,7 +188,12 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
   using State = typename Program::State;
   constexpr int CELLS = LANES * PACKETS;
   const Turn turn(teams, program.reduces());
-  Team team{teams, min(teams.length - turn.piece * teams.piece_cells, teams.piece_cells)};
+#ifdef CLUSTERS
+  // Tells the others that this block has started.
+  if (teams.clustered) arrive_in_cluster();
+#endif
+  const u32 piece_cells = min(teams.length - turn.piece * teams.piece_cells, teams.piece_cells);
+  Team team{teams, teams.clustered ? teams.length : piece_cells, 0, turn.piece, 0};
   const u32 abreast = blockDim.x >> teams.bits, line = turn.sheaf * abreast + team.number();
   const LineWalk<LANES, PACKETS, Program::RUNS> walk(teams, line, turn.piece, team.member());
   // Threads past the last line stay for the barriers.
@@ -179,7 +205,7 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
 
   State state = State::empty();
   if (turn.reduces) state = program.reduce(any_line, xs, ys, team);
-  if (teams.pieces > 1 && program.reduces()) {
+  if (teams.pieces > 1 && !teams.clustered && program.reduces()) {
     // The pieces arrive, then their merged state, and then the blocks that use it.
     const u32 members = 2 * teams.pieces + 1;
     u32* const ticket = static_cast<u32*>(tickets) + turn.sheaf;
@@ -206,7 +232,7 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
   const bool once = turn.piece == 0 && team.member() == 0 && line < teams.lines;
   const auto result = program.conclude(any_line, state, once);
   for_live_cells(xs, walk.valid,
-                        [&](int i) { xs[i] = result(xs[i], ys[i], walk.cell(i, teams.packed)); });
+                 [&](int i) { xs[i] = result(xs[i], ys[i], walk.cell(i, teams.packed)); });
   walk.write(out, xs);
 }
 

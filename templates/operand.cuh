@@ -8,9 +8,8 @@ DEVICE u32 quotient(const Divisor& divisor, u32 dividend) {
   return __umulhi(dividend, divisor.multiplier) >> divisor.shift;
 }
 
-// The same, where the divisor may be 1.
-DEVICE u32 divided(const Divisor& divisor, u32 dividend) {
-  return divisor.multiplier ? quotient(divisor, dividend) : dividend;
+DEVICE u32 divided(const AnyDivisor& divisor, u32 dividend) {
+  return __umulhi(2 * dividend, divisor.multiplier) >> divisor.shift;
 }
 
 template <class T> struct Operand {

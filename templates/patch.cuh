@@ -23,12 +23,21 @@ template <class T> DEVICE constexpr u32 turned_pitch(u32 depth) {
 
 // A thread's N neighbours from each of LAYERS rows of a panel, which lie 4 rows apart.
 template <class T, int N, int LAYERS> struct Factor {
+  static constexpr int NEIGHBOURS = N;
   Run<T, N> layers[LAYERS];
 
   DEVICE void load(const T* place, u32 pitch) {
 #pragma unroll
     for (int i = 0; i < LAYERS; ++i)
       layers[i] = *reinterpret_cast<const Run<T, N>*>(place + 4 * i * pitch);
+  }
+
+  // From N places that need not be neighbours.
+  DEVICE void gather(const T* panel, const u32 (&places)[N], u32 pitch) {
+#pragma unroll
+    for (int i = 0; i < LAYERS * N; ++i) {
+      layers[i / N].cells[i % N] = (panel + 4 * (i / N) * pitch)[places[i % N]];
+    }
   }
 
   // From N rows that run along the depth. The layers are then neighbours.

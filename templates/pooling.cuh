@@ -126,34 +126,47 @@ DEVICE void pool(const Sliding& sliding, const RowBands& bands, u32 divisor, con
 }
 
 // Each input cell gathers from the outputs that cover it. `dy` and `winners` start at their row
-// `base`. SIDE, if not 0, is the most such outputs along each of two axes.
+// `base`. SIDE, if not 0, is the most such outputs along each of two axes. A thread then takes
+// several columns, which share the work on each row.
 template <bool WON, int SIDE, class T>
 DEVICE void spread_rows(const Sliding& sliding, const RowBands& bands, const RowShare& share,
                         u32 divisor, const T* dy, const int* winners, u32 base, u32 accumulate,
                         T* dx) {
   using C = Compute<T>;
+  constexpr u32 COLUMNS = SIDE ? SPREAD_COLUMNS : 1;
   const Axis &a = sliding.axes[0], &b = sliding.axes[1], &c = sliding.axes[2];
   const u32 width = b.size * c.size, pitch = b.outputs * c.outputs;
   const C scale = WON || !divisor ? 1 : reciprocal(C(divisor));
 #pragma unroll 1
-  for (u32 column = share.own_column; column < width; column += bands.abreast) {
-    u32 at_b = column;
-    const Cover along_c(c, peel_input(c, at_b)), along_b(b, at_b);
+  for (u32 first = share.own_column; first < width; first += COLUMNS * bands.abreast) {
+    u32 at_b = first;
+    int lefts[COLUMNS], counts[COLUMNS];
+#pragma unroll
+    for (u32 k = 0; k < COLUMNS; ++k) {
+      const Cover along_c(c, SIDE ? first + k * bands.abreast : peel_input(c, at_b));
+      lefts[k] = along_c.first, counts[k] = along_c.end - along_c.first;
+    }
+    const Cover along_b(b, SIDE ? 0 : at_b);
 #pragma unroll 1
     for (u32 row = share.own_row; row < share.end; row += share.row_step) {
       u32 plane = row;
       const u32 at_a = peel_input(a, plane);
       const Cover along_a(a, at_a);
-      const int origin = (plane * a.outputs - base) * pitch, own = at_a * width + column;
-      C sum = 0;
+      const int origin = (plane * a.outputs - base) * pitch, own = at_a * width + first;
+      C sums[COLUMNS] = {};
       if constexpr (SIDE) {
 #pragma unroll
-        for (int cell = 0; cell < SIDE * SIDE; ++cell) {
-          const int i = along_a.first + cell / SIDE, j = along_c.first + cell % SIDE;
-          const int at = origin + i * int(pitch) + j;
-          const bool covers = i < along_a.end && j < along_c.end;
-          const bool counts = WON ? (covers ? winners[at] : -1) == own : covers;
-          sum += counts ? C(dy[at]) : C(0);
+        for (int i = 0; i < SIDE; ++i) {
+          if (along_a.first + i >= along_a.end) break;
+#pragma unroll
+          for (int turn = 0; turn < COLUMNS * SIDE; ++turn) {
+            const int k = turn / SIDE, j = turn % SIDE;
+            const int at = origin + (along_a.first + i) * pitch + lefts[k];
+            // Reading on is harmless, since the staged copy has room for it.
+            const C term = (dy + at)[j];
+            const bool won = !WON || (winners + at)[j] == own + k * bands.abreast;
+            if (won & (j < counts[k])) sums[k] += term;
+          }
         }
       } else {
 #pragma unroll 1
@@ -161,18 +174,23 @@ DEVICE void spread_rows(const Sliding& sliding, const RowBands& bands, const Row
 #pragma unroll 1
           for (int j = along_b.first; j < along_b.end; ++j) {
 #pragma unroll 1
-            for (int k = along_c.first; k < along_c.end; ++k) {
+            for (int k = lefts[0]; k < lefts[0] + counts[0]; ++k) {
               const int at = origin + i * pitch + j * c.outputs + k;
               if (WON && winners[at] != own) continue;
               const Reach x(a, i), y(b, j), z(c, k);
               const u32 count = (x.end - x.first) * (y.end - y.first) * (z.end - z.first);
-              sum += WON || divisor ? C(dy[at]) : C(dy[at]) / C(count);
+              sums[0] += WON || divisor ? C(dy[at]) : C(dy[at]) / C(count);
             }
           }
         }
       }
-      T& target = dx[row * width + column];
-      target = T(accumulate ? C(target) + sum * scale : sum * scale);
+      T* const cells = dx + (row * width + first);
+#pragma unroll
+      for (u32 k = 0; k < COLUMNS; ++k) {
+        if (k && first + k * bands.abreast >= width) continue;
+        T& cell = cells[k * bands.abreast];
+        cell = T(fma(sums[k], scale, accumulate ? C(cell) : C(0)));
+      }
     }
   }
 }

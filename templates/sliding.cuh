@@ -19,7 +19,7 @@ struct Cover {
 
   DEVICE Cover(const Axis& axis, u32 cell) {
     const u32 padded = cell + axis.before;
-    first = padded < axis.window ? 0 : divided(axis.by_stride, padded - axis.window) + 1;
+    first = divided(axis.by_stride, max(int(padded + axis.stride - axis.window), 0));
     end = min(divided(axis.by_stride, padded) + 1, axis.outputs);
     first = min(first, end);
   }

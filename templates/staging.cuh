@@ -108,22 +108,38 @@ template <class T> struct PanelCopy {
   }
 };
 
+// Both sides are aligned.
+template <class T> DEVICE void copy_packets(T* to, u64 from, u32 cells) {
+  constexpr u32 LANES = PACKET_BYTES / sizeof(T), BATCH = 4;
+  to += threadIdx.x * LANES, from += threadIdx.x * PACKET_BYTES;
+#pragma unroll 1
+  for (int left = cells - threadIdx.x * LANES; left > 0; left -= BATCH * THREADS * LANES) {
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      if (i == 0 || left > i * int(THREADS * LANES)) copy_ahead<LANES>(to, from);
+      to += THREADS * LANES, from += THREADS * PACKET_BYTES;
+    }
+  }
+}
+
 // `copy_stream` moves neighbours in aligned packets, so the first one lands this far into `to`.
 template <class T> DEVICE u32 stream_shift(u64 from) { return from % PACKET_BYTES / sizeof(T); }
 
 template <class T> DEVICE void copy_stream(T* to, u64 from, u32 cells) {
-  constexpr u32 LANES = PACKET_BYTES / sizeof(T);
-  cells += stream_shift<T>(from), from -= from % PACKET_BYTES;
-#pragma unroll 4
-  for (u32 i = threadIdx.x * LANES; i < cells; i += THREADS * LANES) {
-    copy_ahead<LANES>(to + i, from + i * sizeof(T));
-  }
+  copy_packets(to, from - from % PACKET_BYTES, cells + stream_shift<T>(from));
+}
+
+// Any address will do.
+DEVICE void prefetch(const void* address) {
+#ifndef PRECAST_SIMULATOR
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
 }
 
 // Calls `fetch(step, stage)` STAGES - 1 steps before `use(step, stage)`, with one barrier a step.
 // If STAGGERED, half of the warps fetch after they compute, so that the arithmetic units never
 // stand still. `use` must then have no barrier of its own.
-template <bool STAGGERED, class Fetch, class Use>
+template <bool STAGGERED, u32 STAGES = ::STAGES, class Fetch, class Use>
 DEVICE void pipeline(int steps, Fetch fetch, Use use) {
   constexpr int AHEAD = STAGES - 1;
   const bool late = STAGGERED && threadIdx.x >= THREADS / 2;

@@ -7,61 +7,68 @@
 
 // Cells from a window's corner, in memory and along each axis.
 struct alignas(16) Tap {
-  int offset, steps[3];
+  u32 offset, steps[3];
 };
 
-// One thread's position, or packet of them. What lies outside the images is copied as 0.
-template <class T> struct Unfolder {
-  static constexpr u32 LANES = PACKET_BYTES / sizeof(T);
-  const Unfolding& unfolding;
-  const T* origin;
-  int corner[3];
+// The corner of a position's window. Offsets wrap around, and are right for cells that exist.
+struct Corner {
+  u32 offset, places[3];
 
-  DEVICE Unfolder(const Unfolding& unfolding, const Operand<T>& x, u32 group, u32 position,
-                  bool live)
-      : unfolding(unfolding) {
-    origin = reinterpret_cast<const T*>(x.locate(position) + group * unfolding.group_stride);
+  DEVICE Corner() {}
+
+  DEVICE Corner(const Unfolding& unfolding, u32 group, u32 position, bool live) {
+    offset = group * unfolding.group_step;
 #pragma unroll
     for (int i = 2; i >= 0; --i) {
       const Axis& axis = unfolding.sliding.axes[i];
-      corner[i] = int(peel_output(axis, position) * axis.stride) - axis.before;
+      places[i] = peel_output(axis, position) * axis.stride - axis.before;
+      offset += places[i] * axis.step;
     }
-    if (!live) corner[0] = -OUTSIDE;
+    offset += position * unfolding.sample_step;
+    if (!live) places[0] = -OUTSIDE;
+  }
+};
+
+// A thread's share of a panel whose rows have 2^bits columns or fewer. It keeps to one position, or
+// to one packet of them.
+template <class T> struct Unfolder {
+  static constexpr u32 LANES = PACKET_BYTES / sizeof(T), BATCH = 4;
+  const Unfolding& unfolding;
+  const T* x;
+  u32 column, first_row, row_step;
+
+  DEVICE Unfolder(const Unfolding& unfolding, const T* x, u32 bits) : unfolding(unfolding), x(x) {
+    const u32 lanes = unfolding.packed ? LANES : 1, cell = threadIdx.x * lanes;
+    column = cell & ((1 << bits) - 1), first_row = (cell >> bits) * BATCH;
+    row_step = max(THREADS * lanes >> bits, 1u) * BATCH;
   }
 
-  // The power of two of the positions that a thread takes.
-  static DEVICE u32 lane_bits(const Unfolding& unfolding) {
-    return unfolding.packed ? __popc(LANES - 1) : 0;
-  }
-
-  // Copies every `step`-th tap from `first` on. `to` is the thread's column of the panel.
-  DEVICE void operator()(T* to, u32 pitch, const Tap* taps, u32 first, u32 step, u32 end) const {
+  // The taps and the panel go on to a multiple of BATCH rows. What lies outside is copied as 0.
+  DEVICE void operator()(const Corner& corner, const Tap* taps, u32 rows, T* to, u32 pitch) const {
     if (unfolding.packed) {
-      copy<LANES>(to, pitch, taps, first, step, end);
+      copy<LANES>(corner, taps, rows, to, pitch);
     } else {
-      copy<1>(to, pitch, taps, first, step, end);
+      copy<1>(corner, taps, rows, to, pitch);
     }
   }
 
   template <int N>
-  DEVICE void copy(T* to, u32 pitch, const Tap* taps, u32 first, u32 step, u32 end) const {
-    constexpr u32 BATCH = N == 1 ? 4 : 2;
-    to += first * pitch;
+  DEVICE void copy(const Corner& corner, const Tap* taps, u32 rows, T* to, u32 pitch) const {
+    to += first_row * pitch + column;
 #pragma unroll 1
-    for (u32 row = first; row < end; row += BATCH * step) {
+    for (u32 row = first_row; row < rows; row += row_step, to += row_step * pitch) {
       Tap batch[BATCH];
 #pragma unroll
-      for (u32 i = 0; i < BATCH; ++i) batch[i] = taps[min(row + i * step, end - 1)];
+      for (u32 i = 0; i < BATCH; ++i) batch[i] = (taps + row)[i];
 #pragma unroll
       for (u32 i = 0; i < BATCH; ++i) {
         bool inside = true;
+        // Packets have windows of one cell, so only the first axis can mark them as outside.
 #pragma unroll
-        for (int axis = 0; axis < 3; ++axis) {
-          inside &= u32(corner[axis] + batch[i].steps[axis]) < unfolding.sliding.axes[axis].size;
+        for (int axis = 0; axis < (N > 1 ? 1 : 3); ++axis) {
+          inside &= corner.places[axis] + batch[i].steps[axis] < unfolding.sliding.axes[axis].size;
         }
-        if (i == 0 || row + i * step < end)
-          copy_ahead<N>(to, u64(origin + batch[i].offset), inside);
-        to += step * pitch;
+        copy_ahead<N>(to + i * pitch, u64(x + int(corner.offset + batch[i].offset)), inside);
       }
     }
   }

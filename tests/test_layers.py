@@ -11,7 +11,15 @@ from tests.records.record import INF, NAN
 from tests.support import LAYOUTS, PRECISIONS, assert_matches, place, rounded
 
 # Channels that a few threads, a block and several blocks hold, side by side and in planes.
-BATCHES = [(6, 4), (3, 2, 5), (4, 3, 4, 6), (2, 2, 3, 2, 3), (5, 2, 56, 120), (1100, 35)]
+BATCHES = [
+    (6, 4),
+    (3, 2, 5),
+    (4, 3, 4, 6),
+    (2, 2, 3, 2, 3),
+    (5, 2, 56, 120),
+    (3, 2, 90000),
+    (1100, 35),
+]
 
 
 def drawn(dtype, *shapes, seed=0):
@@ -154,6 +162,10 @@ def test_softmax_gradients_by_finite_differences(context, name):
     found = getattr(nn, f"{name}_backward")(dy, getattr(nn, name)(x, 1), 1)
     expected = reference.slopes(lambda x: (dy * getattr(special, name)(x, 1)).sum(), x)
     np.testing.assert_allclose(found.numpy(), expected, atol=1e-9)
+
+
+def test_a_large_offset_costs_softmax_no_digits(context):
+    np.testing.assert_allclose(nn.log_softmax([1e9, 1e9]).numpy(), -np.log(2), 1e-15)
 
 
 def test_a_long_softmax_with_masked_pieces_in_place(context, dtype):

@@ -1,7 +1,7 @@
 """The argument records of the layers' kernels."""
 
 from ..model import Field, Record
-from .records import DIVISOR
+from .records import ANY_DIVISOR
 
 AXIS = Record(
     "Axis",
@@ -13,9 +13,10 @@ AXIS = Record(
         Field("stride", "u32", "from one place to the next"),
         Field("dilation", "u32", "from one of its cells to the next"),
         Field("before", "u32", "padding, modulo 2^32"),
-        Field("by_size", DIVISOR, "if above 1"),
-        Field("by_outputs", DIVISOR, "if above 1"),
-        Field("by_stride", DIVISOR, "if above 1"),
+        Field("step", "u32", "cells in memory between neighbours, modulo 2^32"),
+        Field("by_size", ANY_DIVISOR, "divides by `size`"),
+        Field("by_outputs", ANY_DIVISOR, "divides by `outputs`"),
+        Field("by_stride", ANY_DIVISOR, "divides by `stride`"),
     ),
 )
 SLIDING = Record(
@@ -27,9 +28,24 @@ UNFOLDING = Record(
     "Unfolding",
     "How the windows of a batch of images are read.",
     (
-        Field("group_stride", "i64", "bytes from one group of channels to the next"),
+        Field("sample_step", "u32", "cells from one image to the next, modulo 2^32"),
+        Field("group_step", "u32", "the same between groups of channels"),
         Field("sliding", SLIDING, "the windows"),
         Field("packed", "u32", "whether neighbouring positions form aligned packets"),
+    ),
+)
+SHIFTING = Record(
+    "Shifting",
+    "How the taps along a convolution's last axis share the rows of a panel, if they do.",
+    (
+        Field("shifts", "u32", "taps that a row serves"),
+        Field("dilation", "u32", "cells from one to the next"),
+        Field("stride", "u32", "cells from one position to the next"),
+        Field("outputs", "u32", "positions along the axis"),
+        Field("by_outputs", ANY_DIVISOR, "divides by `outputs`"),
+        Field("row_cells", "u32", "that their windows span"),
+        Field("pitch", "u32", "cells from one row of the panel to the next"),
+        Field("bits", "u32", "a power of two that no tile's columns exceed"),
     ),
 )
 ROW_BANDS = Record(
@@ -50,16 +66,17 @@ TEAMS = Record(
         Field("lines", "u32", "in the launch"),
         Field("length", "u32", "cells in a line"),
         Field("run", "u32", "of them that lie at even distances"),
-        Field("by_run", DIVISOR, "if above 1"),
+        Field("by_run", ANY_DIVISOR, "divides by `run`"),
         Field("packed", "u32", "whether threads take aligned packets"),
         Field("bits", "u32", "the power of two of the threads on a line"),
         Field("first_bit", "u32", "the lowest bit in which their numbers differ"),
         Field("piece_cells", "u32", "of a line in one block"),
         Field("pieces", "u32", "of a line"),
-        Field("by_pieces", DIVISOR, "if there are several"),
+        Field("by_pieces", ANY_DIVISOR, "divides by `pieces`"),
+        Field("clustered", "u32", "whether the blocks of a line form one cluster and one team"),
         Field("sheaves", "u32", "sets of lines that share their blocks"),
         Field("lead", "u32", "sheaves that are reduced before the first is applied"),
     ),
 )
 
-LAYER_RECORDS = (AXIS, SLIDING, UNFOLDING, ROW_BANDS, TEAMS)
+LAYER_RECORDS = (AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, TEAMS)

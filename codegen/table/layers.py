@@ -7,21 +7,27 @@ from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Precision, V
 from . import cellwise
 from .cellwise import cellwise_kernel
 from .lines import OPERATIONS as LINE_OPERATIONS, TOTAL
-from .matrices import ADD_PARTS, OUTCOME
+from .matrices import ADD_PARTS
 from .precisions import FLOATS, INT64, compute_size
 from .records import PACKET_BYTES
 from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 from .sparse import CSR_PRODUCTS, PRODUCTS, SAMPLE, SPREAD
 
-# A tile's height and width, and the registers that leave room for one block or for two.
-TILE_SHAPES = {(32, 256): 128, (64, 128): 128, (64, 256): ALL_REGISTERS, (128, 128): ALL_REGISTERS}
+# A tile's height and width, and the registers that leave room for several blocks.
+CONVOLVE_SHAPES = {(32, 128): 80, (32, 256): 128, (64, 128): 128, (128, 128): ALL_REGISTERS}
+CORRELATE_SHAPES = {
+    (32, 128): 80,
+    (64, 128): 128,
+    (64, 256): ALL_REGISTERS,
+    (128, 128): ALL_REGISTERS,
+}
 # What a thread of a line program holds of all its inputs together.
 LINE_BYTES = 128
 DROPOUT_LANES = 4
 
 _BY_NAME = {one.name: one.kernels for one in (*cellwise.OPERATIONS, *LINE_OPERATIONS)}
 _TILING, _PARTS = Parameter("tiling", "Tiling"), Parameter("parts", "pointer", COMPUTE)
-_FINISH = (*pointers(STORAGE, "bias"), *numbers("activation"), *OUTCOME)
+_FINISH = (*pointers(STORAGE, "bias"), *numbers("activation", "accumulate"), *matrix("out"))
 _SLIDING = Parameter("sliding", "Sliding")
 
 
@@ -31,43 +37,61 @@ def _operands(element: str, *names: str) -> tuple[Parameter, ...]:
 
 def _unfolded(name: str) -> tuple[Parameter, ...]:
     windows = Parameter(f"{name}_unfolding", "Unfolding")
-    return (*_operands(STORAGE, name), windows, *pointers("i", f"{name}_taps"))
+    return (*pointers(STORAGE, name), windows, *pointers("i", f"{name}_taps"))
 
 
-def _tiled(name: str, summary: str, *parameters: Parameter) -> tuple[Kernel, ...]:
+def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int]) -> tuple[Kernel, ...]:
     return tuple(
         replace(
-            forwarding(
-                f"{name}_{height}x{width}",
-                f"nn_{name}",
-                "convolution.cuh",
-                summary,
-                (_TILING, *parameters),
-                registers=registers,
-            ),
-            function=f"{name}<{height}, {width}>",
+            kernel,
+            name=f"{kernel.name}_{height}x{width}",
+            function=f"{kernel.name}<{height}, {width}>",
+            variants=tuple(Variant(precision, registers=registers) for precision in FLOATS),
         )
-        for (height, width), registers in TILE_SHAPES.items()
+        for (height, width), registers in shapes.items()
     )
 
 
+def _convolving(name: str, summary: str, *parameters: Parameter) -> Kernel:
+    return forwarding(name, "nn_convolution", "convolution.cuh", summary, parameters)
+
+
 CONVOLVE = (
-    *_tiled("convolve", "Tiles of a convolution", *matrix("w"), *_unfolded("x"), _PARTS, *_FINISH),
-    forwarding(
+    *_tiled(
+        _convolving(
+            "convolve",
+            "Tiles of a convolution",
+            *(_TILING, Parameter("shifting", "Shifting"), *pointers(STORAGE, "filters")),
+            *(*_unfolded("x"), _PARTS, *_FINISH),
+        ),
+        CONVOLVE_SHAPES,
+    ),
+    _convolving(
+        "pack_filters",
+        "Lays filters out for those tiles",
+        *(*numbers("count"), _TILING, *numbers("rows", "shifts", "pitch")),
+        *(*_operands(STORAGE, "w"), *pointers(STORAGE, "packed")),
+    ),
+    _convolving(
         "finish_convolution",
-        "nn_convolve",
-        "convolution.cuh",
         "Adds up the parts into which a convolution's taps were cut",
-        (_TILING, *numbers("ways"), _PARTS, *_FINISH),
+        *(_TILING, *numbers("ways"), _PARTS, *_FINISH),
     ),
 )
 CORRELATE = _tiled(
-    "correlate", "Parts of the gradient of filters", *_unfolded("dy"), *_unfolded("x"), _PARTS
+    forwarding(
+        "correlate",
+        "nn_correlation",
+        "correlation.cuh",
+        "Parts of the gradient of filters",
+        (_TILING, *_unfolded("dy"), *_unfolded("x"), _PARTS),
+    ),
+    CORRELATE_SHAPES,
 )
 FOLD = forwarding(
     "fold",
-    "nn_convolve",
-    "convolution.cuh",
+    "nn_correlation",
+    "folding.cuh",
     "Adds up what each window's gradient holds for an input cell",
     (
         *(*numbers("count"), _SLIDING, *pointers(COMPUTE, "windows")),
@@ -76,20 +100,24 @@ FOLD = forwarding(
 )
 
 
-def _pooling(name: str, summary: str, *parameters: Parameter) -> Kernel:
+def _pooling(name: str, summary: str, registers: int, *parameters: Parameter) -> Kernel:
     geometry = (_SLIDING, Parameter("bands", "RowBands"), *numbers("divisor"))
-    return forwarding(name, "nn_pooling", "pooling.cuh", summary, geometry + parameters, FLOATS, 40)
+    return forwarding(
+        name, "nn_pooling", "pooling.cuh", summary, geometry + parameters, FLOATS, registers
+    )
 
 
 def _pool(policy: str, summary: str, result: str = STORAGE) -> Kernel:
     arrays = (*pointers(STORAGE, "x"), *pointers(result, "out"))
-    kernel = _pooling(f"pool_{policy.lower()}", summary, *arrays)
+    kernel = _pooling(f"pool_{policy.lower()}", summary, 40, *arrays)
     return replace(kernel, function="pool", policy=policy)
 
 
 def _spread(name: str, summary: str, function: str) -> Kernel:
     sources = (*pointers(STORAGE, "dy"), *pointers("i", "winners"))
-    kernel = _pooling(name, summary, *sources, *numbers("accumulate"), *pointers(STORAGE, "out"))
+    kernel = _pooling(
+        name, summary, 64, *sources, *numbers("accumulate"), *pointers(STORAGE, "out")
+    )
     return replace(kernel, function=function)
 
 

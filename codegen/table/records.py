@@ -24,6 +24,7 @@ CONSTANTS = {
     "TILE": 128,
     "PATCH": 16,
     "STAGES": 3,
+    "CORRELATION_STAGES": 2,
     # Which tiles a launch computes: see Tiling.cover.
     "COVER_ALL": 0,
     "COVER_BELOW": 1,
@@ -41,6 +42,9 @@ CONSTANTS = {
     # Entries of a CSR matrix that a thread reads at a time.
     "QUAD": 4,
     "MOST_THREADS": 1024,
+    "MOST_CLUSTER": 8,
+    # What a thread takes of a row in the gradient of a pooling.
+    "SPREAD_COLUMNS": 4,
     "ACTIVATION_NONE": 0,
     "ACTIVATION_RELU": 1,
     "ACTIVATION_SIGMOID": 2,
@@ -57,6 +61,7 @@ DIVISOR = Record(
         Field("shift", "u32", "of the product's high word"),
     ),
 )
+ANY_DIVISOR = Record("AnyDivisor", "The same for any divisor, with one more step.", DIVISOR.fields)
 STEP = Record(
     "Step",
     "Where an outer axis moves on.",
@@ -247,6 +252,7 @@ ROW_STRIPS = Record(
 
 RECORDS = (
     DIVISOR,
+    ANY_DIVISOR,
     STEP,
     INDEX_MAP,
     CELLS,

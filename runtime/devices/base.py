@@ -24,10 +24,14 @@ class Image(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A launch's block: its threads, and its shared memory besides what the kernel declares."""
+    """A launch's block: its threads, and its shared memory besides what the kernel declares.
+
+    `cluster` consecutive blocks run together, if the function `has_clusters`.
+    """
 
     threads: int = THREADS
     shared_bytes: int = 0
+    cluster: int = 1
 
 
 PLAIN_BLOCK = Block()
@@ -35,6 +39,8 @@ PLAIN_BLOCK = Block()
 
 class Function(ABC):
     """A kernel that is loaded on a device."""
+
+    has_clusters = False
 
     @abstractmethod
     def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:

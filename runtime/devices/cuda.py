@@ -215,13 +215,17 @@ class _CudaFunction(Function):
         self._device, self._symbol, self._loaded, self._overlaps = device, symbol, loaded, overlaps
         # A library's kernel takes its context from the stream, so any thread can launch it.
         self._kernel = driver.CUfunction(int(kernel))
+        # Clusters came with the same architecture.
+        self.has_clusters = overlaps
         self._resident: dict[Block, int] = {}
 
     def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
         if block not in self._resident:
             self._permit(block)
             occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-            each = self._device.context.call(occupancy, self._loaded, *block)
+            each = self._device.context.call(
+                occupancy, self._loaded, block.threads, block.shared_bytes
+            )
             self._resident[block] = int(each) * self._device.multiprocessors
         return self._resident[block]
 
@@ -251,7 +255,10 @@ class _CudaFunction(Function):
         config.sharedMemBytes = block.shared_bytes
         config.hStream = self._device.queue if stream is None else stream
         if self._overlaps:
-            config.attrs, config.numAttrs = [_overlap_attribute()], 1
+            attributes = [_overlap_attribute()] + [_cluster_attribute(block.cluster)] * (
+                block.cluster > 1
+            )
+            config.attrs, config.numAttrs = attributes, len(attributes)
         start = partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
         if self._device.stream == LEGACY_STREAM:
             return partial(self._device.context.attempt, start)
@@ -267,4 +274,13 @@ def _overlap_attribute() -> Any:
     attribute = driver.CUlaunchAttribute()
     attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
+@cache
+def _cluster_attribute(blocks: int) -> Any:
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = attribute.value.clusterDim
+    size.x, size.y, size.z = blocks, 1, 1
     return attribute

@@ -204,7 +204,7 @@ class _SimulatedFunction(Function):
     ) -> Callable[[], Sequence[Any]]:
         if not 0 < blocks <= self._device.max_cells:
             return lambda: (f"{blocks} blocks are outside the launch limit".encode(),)
-        return lambda: (self._entry(blocks, *block, arguments),)
+        return lambda: (self._entry(blocks, block.threads, block.shared_bytes, arguments),)
 
     def failure(self, status: Any) -> Exception:
         return DeviceError(f"{self._symbol} failed on the simulator: {status.decode()}")

@@ -14,7 +14,8 @@ from ..linalg.products import MatrixLike
 from ..operations.outcomes import Impl
 from ..operations.shape import reshape
 from ..plan import Planner
-from ..planning.layers.convolution import add_convolution, add_data_gradient, add_filter_gradient
+from ..planning.layers.convolution import add_convolution, add_data_gradient
+from ..planning.layers.correlation import add_filter_gradient
 from ..planning.layers.cudnn_convolution import add_library_convolution
 from ..planning.layers.finishing import Finishing, finished
 from ..planning.layers.windows import Windows, outputs_of
@@ -73,7 +74,8 @@ class _Geometry(NamedTuple):
         """cuDNN has the 16-bit tensor cores, and kernels for groups of very few channels."""
         is_narrow = call.element is not call.element.compute
         is_sliver = self.groups > 1 and prod(self.w_shape) < self.groups * _TINY_GROUP
-        return is_sliver or (is_narrow and prod(self.y_shape) * prod(self.w_shape[1:]) > _BRIEF)
+        work = prod(self.y_shape) * prod(self.w_shape[1:])
+        return work > _BRIEF // _TINY_GROUP if is_sliver else is_narrow and work > _BRIEF
 
 
 def _forward(call: Call, activation: Any, *settings: Any) -> Work:
@@ -85,7 +87,7 @@ def _forward(call: Call, activation: Any, *settings: Any) -> Work:
         add_convolution(planner, t["x"], t["w"], *how, Finishing(t["bias"], code), t["out"])
 
     def by_library(planner: Planner, t: dict[str, Any]) -> None:
-        with finished(planner, Finishing(t["bias"], code), t["out"]) as product:
+        with finished(planner, Finishing(t["bias"], code), t["out"], False) as product:
             add_library_convolution(planner, "forward", t["x"], t["w"], *how, product)
 
     result, cuts = {"out": call.result(geometry.y_shape)}, {"x": 0, "out": 0}

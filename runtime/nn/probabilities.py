@@ -42,7 +42,9 @@ def _softmax(call: Call, axis: Any) -> Work:
         add_softmax(planner, t, axis, logarithm, t["out"])
 
     cuts = dict.fromkeys((*labels, "out"), int(axis == 0)) if rank > 1 else {}
-    return Work({"out": call.result_like(like)}, by_kernel, by_library, cuts)
+    # cuDNN would round the exponentials to 16 bits before it scales them.
+    widens = call.impl == "library"
+    return Work({"out": call.result_like(like)}, by_kernel, by_library, cuts, widens=widens)
 
 
 def _cross_entropy(call: Call, ignored: Any) -> Work:

@@ -59,7 +59,9 @@ def _forward(call: Call, activation: Any) -> Work:
     code = activation_code(call.name, activation)
 
     def add(planner: Planner, t: dict[str, Any]) -> None:
-        with finished(planner, Finishing(t["bias"], code, len(shape) - 1), t["out"]) as product:
+        with finished(
+            planner, Finishing(t["bias"], code, len(shape) - 1), t["out"], True
+        ) as product:
             _add_rows_times(planner, t["x"], turned(t["w"].region), call.impl, product)
 
     result = {"out": call.result((*shape[:-1], w_shape[0]))}

@@ -18,7 +18,7 @@ from ..operations.operands import shared_context
 from ..operations.outcomes import Impl, check_accumulate
 from ..operations.results import delivered
 from ..plan import Planner
-from ..planning.layers.convolution import add_filter_gradient
+from ..planning.layers.correlation import add_filter_gradient
 from ..planning.layers.finishing import Finishing
 from ..planning.layers.pointwise import (
     add_picked,

@@ -199,9 +199,17 @@ def _staged(planner: Planner, tiling: Tiling, row_bytes: int, unit: int) -> tupl
 
 
 def stretched(
-    planner: Planner, tiling: Tiling, element: ElementType, teams: int = 1, abreast: int = 1
+    planner: Planner,
+    tiling: Tiling,
+    element: ElementType,
+    teams: int = 1,
+    abreast: int = 1,
+    terms: int = 1,
 ) -> tuple[float, Tiling]:
-    """Cuts the depth so that blocks, `abreast` on each multiprocessor, fill whole waves."""
+    """Cuts the depth so that blocks, `abreast` on each multiprocessor, fill whole waves.
+
+    A step along the depth adds `terms` to each sum.
+    """
     depth, tiles = tiling.depth, tiling.tiles * tiling.layers
     multiprocessors = planner.context.device.multiprocessors
     resident = multiprocessors * abreast
@@ -209,17 +217,17 @@ def stretched(
 
     def cost(stretches: int) -> float:
         waves, is_cut = ceil_div(tiles * stretches, resident), stretches > 1
-        each = ceil_div(depth, stretches) * _STEP_COST + _WRITE_COST + is_cut * _PART_COST
+        each = ceil_div(depth, stretches) * terms * _STEP_COST + _WRITE_COST + is_cut * _PART_COST
         # A block that could share its multiprocessor does not keep it busy alone.
         turns = max(ceil_div(tiles * stretches, multiprocessors), _LONE_COST * (abreast > 1))
         return waves * _JOB_COST + turns * area * each + is_cut * _LAUNCH_COST
 
     part_bytes = teams * _part_cells(tiling) * element.compute.size
     most = max(
-        min(spare_bytes(planner) // part_bytes, depth // _LEAST_STRETCH),
+        min(spare_bytes(planner) // part_bytes, depth * terms // _LEAST_STRETCH),
         ceil_div(depth, _MOST_STRETCH),
     )
-    least = min(ceil_div(depth, _LONGEST_SUM * teams), most)
+    least = min(ceil_div(depth * terms, _LONGEST_SUM * teams), most)
     stretches = min(range(least, min(least + resident, most) + 1), key=cost)
     stretch = round_up(ceil_div(depth, stretches), STEP)
     stretches = ceil_div(depth, stretch)

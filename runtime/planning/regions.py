@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from ...generated import records
-from ...generated.records import MAX_RANK, PACKET_BYTES, Divisor, IndexMap, Step
+from ...generated.records import MAX_RANK, PACKET_BYTES, AnyDivisor, Divisor, IndexMap, Step
 from ..dtypes import ElementType
 from ..forms import Form
 from ..launch import Address, Number, Operand
@@ -105,8 +105,13 @@ def arrays_among(sources: Iterable[Source]) -> list[Region]:
 def divisor(value: int) -> Divisor:
     if value == 1:
         return Divisor(0, 0)
+    multiplier, shift = any_divisor(value)
+    return Divisor(multiplier, shift - 1)
+
+
+def any_divisor(value: int) -> AnyDivisor:
     bits = (value - 1).bit_length()
-    return Divisor(ceil_div(1 << 31 + bits, value), bits - 1)
+    return AnyDivisor(ceil_div(1 << 31 + bits, value), bits)
 
 
 def whole(shape: Shape) -> Piece:

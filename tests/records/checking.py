@@ -3,6 +3,7 @@
 import warnings
 import zlib
 
+import ml_dtypes
 import numpy as np
 
 from precast import runtime as rt
@@ -48,6 +49,11 @@ def check(record, call, dtype, layouts=("plain",), function=None, **options):
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         expected = call.to(record.reference)
         scale = record.scale and call.to(record.scale)
+        if record.rounded_by_library and options.get("impl") == "library" and dtype.itemsize == 2:
+            half_step = (
+                float(ml_dtypes.finfo(dtype).eps) / 2 * abs(call.to(record.rounded_by_library))
+            )
+            scale = scale + half_step / (record.ulps * np.finfo(np.float32).eps)
     moved = on_device(call, dtype, layouts)
     if record.creates and not hasattr(function, "kernels"):
         options["dtype"] = dtype

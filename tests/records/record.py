@@ -54,6 +54,7 @@ class Record:
     takes_out: bool = True
     creates: bool = False
     has_impls: bool = False
+    rounded_by_library: Callable | None = None  # a value on the way that it stores in 16 bits
     accumulates: bool = False
     module: object = rt
 

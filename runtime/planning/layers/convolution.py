@@ -1,35 +1,25 @@
-"""Launches of convolution.cuh. Images are (N, C, ...), and filters (K, C / groups, ...)."""
+"""Launches of convolution.cuh and folding.cuh. Filters are (K, C / groups, ...)."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ....generated import records
-from ....generated.records import (
-    OUTSIDE,
-    PACKET_BYTES,
-    PATCH,
-    STAGES,
-    THREADS,
-    Strides,
-    Tiling,
-    Unfolding,
-)
+from ....generated.records import PATCH, STAGES, THREADS, Shifting, Strides, Tiling
 from ...devices.base import Block
-from ...dtypes import ElementType
-from ...launch import Fixed
+from ...launch import Address, Fixed
 from ...loader import BUILT_IN
 from ...plan import Planner
-from ...shapes import Shape, ceil_div, dense_strides, offset_of, power_below, round_up
-from ..matrices import matrix_arguments
+from ...shapes import ceil_div, offset_of, round_up
 from ..products import STEP, add_parts, new_parts, panel_bytes, stretched, tiles_of
-from ..regions import whole
+from ..regions import any_divisor, whole
 from .finishing import Finishing
-from .tensors import MOST_CELLS, Tensor, compact, converted, copy_of, new_tensor, writing
-from .windows import Span, Windows, outputs_of, sliding, three_axes
+from .tensors import MOST_CELLS, Tensor, compact, converted, copy_of, new_tensor, require_countable
+from .unfolding import unfolded
+from .windows import POINT, Span, Windows, sliding
 
 
 class TileShape(NamedTuple):
@@ -41,116 +31,116 @@ class TileShape(NamedTuple):
     cost: float
 
 
-CONVOLVE_SHAPES = [
-    TileShape(32, 256, 2, 1.3),
-    TileShape(64, 128, 2, 1.1),
-    TileShape(128, 128, 1, 1),
-]
-CORRELATE_SHAPES = [TileShape(64, 128, 2, 1.1), TileShape(128, 128, 1, 1)]
-# The first-level cache shares its memory with the stages, and serves each cell to many taps.
-MOST_STAGE_BYTES = 192 << 10
-MOST_STAGE_ROWS, MOST_STAGE_POSITIONS = 32, 128
+class _Way(NamedTuple):
+    time: float
+    shape: TileShape
+    tiling: Tiling
+    shifting: Shifting
+    block: Block
+
+
+SHAPES = [TileShape(32, 128, 3, 1.3), TileShape(64, 128, 2, 1)]
+MOST_STAGE_TAPS = 48
+# The time of copying a cell into a panel, in multiplications by it.
+COPY_COST = 24
+SHIFTS = (False, True)
 # With fewer input channels, most of a tile of their gradient would be empty.
 _LEAST_TILED_CHANNELS = 12
-_PLACES_OF_A_THREAD = 4
+_RESERVED_BYTES = 1 << 10
 
 
-def _tiling(
-    planner: Planner,
-    shapes: list[TileShape],
-    element: ElementType,
-    sizes: tuple[int, int, int, int],
-) -> tuple[TileShape, Tiling]:
-    """`sizes` are the groups, and each product's rows, depth and columns."""
-
-    def timed(shape: TileShape) -> tuple[float, TileShape, Tiling]:
-        tiling = tiles_of(*sizes, shape.height, shape.width)
-        time, tiling = stretched(planner, tiling, element, abreast=shape.abreast)
-        return time * shape.cost, shape, tiling
-
-    return min(map(timed, shapes))[1:]
-
-
-def _stage_bytes(planner: Planner, shape: TileShape) -> int:
-    device_bytes = planner.context.device.shared_bytes
-    abreast = shape.abreast if device_bytes > MOST_STAGE_BYTES // 2 else 1
-    return min(device_bytes, MOST_STAGE_BYTES) // abreast // STAGES
-
-
-def _taps(channels: int, strides: Shape, windows: Windows, backwards: bool) -> Any:
-    """Rows of a Tap, in the order of a filter's cells."""
-    spans, order = three_axes(windows), -1 if backwards else 1
-    axes = [np.arange(span.window)[::order] * span.dilation for span in spans]
-    channel, *steps = (one.ravel() for one in np.meshgrid(range(channels), *axes, indexing="ij"))
-    offsets = sum(map(np.multiply, steps[-len(windows) :], strides[1:]), channel * strides[0])
-    table = np.zeros((round_up(channel.size, STEP), 4), np.int32)
-    table[:, 1] = -OUTSIDE
-    table[: channel.size] = np.stack([offsets, *steps], axis=1)
-    return table
-
-
-def _unfolded(
-    planner: Planner, name: str, x: Tensor, groups: int, windows: Windows, backwards: bool = False
-) -> dict[str, Any]:
-    channels = x.shape[1] // groups
-
-    def farthest_tap(x: Tensor) -> int:
-        steps = (channels - 1, *(span.reach - 1 for span in windows))
-        return offset_of(steps, map(abs, x.strides[1:]))
-
-    if farthest_tap(x) > MOST_CELLS:
-        x = copy_of(planner, x)
-    if farthest_tap(x) > MOST_CELLS:
-        raise ValueError(f"{planner.operation}: a window spans more than {MOST_CELLS} cells")
-    sample, channel, *spatial = x.strides
-    corners = x.region.moved(-offset_of((span.before for span in windows), spatial))._replace(
-        strides=(sample, *(span.stride * step for span, step in zip(windows, spatial, strict=True)))
+def shared_share(planner: Planner, shape: TileShape) -> int:
+    """The shared memory of each block. A card with little of it runs them one at a time."""
+    whole_bytes = planner.context.device.shared_bytes
+    return (
+        whole_bytes // shape.abreast - _RESERVED_BYTES if whole_bytes > 128 << 10 else whole_bytes
     )
-    positions, lanes = whole((x.shape[0], *outputs_of(windows))), PACKET_BYTES // x.element.size
-    operand = corners.operand(positions, lanes)
-    packed = (
-        operand.map.access == records.ACCESS_PACKETS
-        and all(span.is_pointwise for span in windows)
-        and not (positions.size % lanes or channel % lanes)
+
+
+def _row_cells(span: Span) -> int:
+    return (span.outputs - 1) * span.stride + span.reach
+
+
+def _columns(span: Span, positions: int) -> int:
+    """The most cells that consecutive positions need of a row of the panel."""
+    crossings = ceil_div(positions - 1, span.outputs)
+    return (positions - 1) * span.stride + span.reach + crossings * max(span.reach - span.stride, 0)
+
+
+def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iterator[_Way]:
+    """Each shape of tile, with a row of the panel for each tap or for all along the last axis."""
+    (groups, count, *taps), element = filters.shape, filters.element
+    can_shift = (
+        last.window > 1
+        and last.reach > last.stride
+        and positions * _row_cells(last) // last.outputs < MOST_CELLS
     )
-    table = (channels, x.strides[1:], tuple(span._replace(size=0) for span in windows), backwards)
-    group_bytes = channels * channel * x.element.size
-    return {
-        name: operand,
-        f"{name}_unfolding": Unfolding(group_bytes, sliding(windows), packed),
-        f"{name}_taps": planner.table(_taps, *table),
-    }
+    for shape, shifts in product(SHAPES, SHIFTS if can_shift else [False]):
+        span, width = last if shifts else POINT, shape.width
+        while width > PATCH and _columns(span, width) > 2 * shape.width:
+            width -= PATCH
+        rows = round_up(prod(taps) // span.window, STEP)
+        tiling = tiles_of(groups, count, rows, positions, shape.height, width)
+        columns = _columns(span, tiling.width)
+        pitch_bytes = panel_bytes(round_up(columns, 32 // element.size), element)
+        row_bytes = span.window * panel_bytes(shape.height, element) + pitch_bytes
+        time, tiling = stretched(planner, tiling, element, 1, shape.abreast, span.window)
+        fitting = shared_share(planner, shape) // (STAGES * row_bytes)
+        stage_rows = (
+            min(fitting, MOST_STAGE_TAPS // span.window, tiling.stretch) // STEP * STEP or STEP
+        )
+        size = min(ceil_div(tiling.stretch, stage_rows), STAGES) * stage_rows * row_bytes
+        if columns > 2 * shape.width or size > planner.context.device.shared_bytes:
+            continue
+        copies = columns / (tiling.width * span.window * round_up(tiling.height, 2 * PATCH))
+        time *= (shape.cost if count > shape.height else 1) + COPY_COST * copies
+        time *= 1.3 if size > shared_share(planner, shape) else 1
+        shifting = Shifting(
+            *(span.window, span.dilation, span.stride, span.outputs, any_divisor(span.outputs)),
+            *(
+                _row_cells(span),
+                pitch_bytes // element.size,
+                max(columns - 1, STEP - 1).bit_length(),
+            ),
+        )
+        tiling = tiling._replace(stage_rows=stage_rows)
+        yield _Way(time, shape, tiling, shifting, Block(THREADS, size))
+
+
+def _add_packing(planner: Planner, filters: Tensor, way: _Way) -> Address:
+    tiling, shifts, element = way.tiling, way.shifting.shifts, filters.element
+    pitch = panel_bytes(way.shape.height, element) // element.size
+    count = tiling.layers * tiling.tiles // tiling.across * tiling.depth * shifts * pitch
+    require_countable(planner.operation, "the padded copy of w", count)
+    packed = planner.scratch(element, count)
+    planner.launch(
+        BUILT_IN.signature("pack_filters", element),
+        ceil_div(count, THREADS),
+        count=count,
+        tiling=tiling,
+        rows=prod(filters.shape[2:]) // shifts,
+        shifts=shifts,
+        pitch=pitch,
+        w=filters.region.operand(whole(filters.shape)),
+        packed=packed,
+    )
+    return packed
 
 
 def _destination(planner: Planner, out: Tensor, finishing: Finishing) -> dict[str, Any]:
-    sample, channel, *spatial = out.strides
-    positions, lanes = whole((out.shape[0], *out.shape[2:])), _PLACES_OF_A_THREAD
-    operand = out.region._replace(strides=(sample, *spatial)).operand(positions, lanes)
-    packed = operand.map.access == records.ACCESS_PACKETS
-    packed &= not (positions.size % lanes or channel % lanes)
-    access = records.ACCESS_PACKETS if packed else records.ACCESS_CELLS
+    (sample, channel, *spatial), positions = out.strides, whole((out.shape[0], *out.shape[2:]))
+    operand = out.region._replace(strides=(sample, *spatial)).operand(positions, 2)
+    paired = operand.map.access == records.ACCESS_PACKETS and not (
+        positions.size % 2 or channel % 2
+    )
+    access = records.ACCESS_PACKETS if paired else records.ACCESS_CELLS
     return {
         "bias": compact(planner, finishing.bias).address if finishing.bias else Fixed(0),
         "activation": finishing.activation,
-        "alpha": out.outcome.alpha.operand(positions),
         "accumulate": out.accumulate,
         "out": operand,
         "out_strides": Strides(channel * out.element.size, 0, access),
     }
-
-
-def _by_group(w: Tensor, groups: int) -> Tensor:
-    count = w.shape[0] // groups
-    return w.laid_out((groups, count, *w.shape[1:]), (count * w.strides[0], *w.strides))
-
-
-def _matrices(planner: Planner, w: Tensor, split: int, copied: bool = False) -> Tensor:
-    """The first axis, then those before `split` as one, and the others as one."""
-    parts = (range(1, split), range(split, len(w.shape)))
-    if copied or any(w.stride_of(axes) is None for axes in parts):
-        w = copy_of(planner, w)
-    shape = (w.shape[0], prod(w.shape[1:split]), prod(w.shape[split:]))
-    return w.laid_out(shape, (w.strides[0], *(w.stride_of(axes) or 0 for axes in parts)))
 
 
 def _add_tiles(
@@ -160,31 +150,33 @@ def _add_tiles(
     windows: Windows,
     finishing: Finishing,
     out: Tensor,
-    backwards: bool = False,
 ) -> None:
-    """`filters` is (group, tap, filter)."""
-    (groups, depth, rows), element = filters.shape, x.element
-    positions = out.size // out.shape[1]
-    shape, tiling = _tiling(planner, CONVOLVE_SHAPES, element, (groups, rows, depth, positions))
-    row_bytes = panel_bytes(shape.height, element) + panel_bytes(shape.width, element)
-    fitting = min(_stage_bytes(planner, shape) // row_bytes, MOST_STAGE_ROWS)
-    stage_rows = min(fitting // STEP * STEP or fitting, tiling.stretch)
-    tiling = tiling._replace(stage_rows=stage_rows)
-    stages = min(ceil_div(tiling.stretch, stage_rows), STAGES)
-    parts = new_parts(planner, tiling, element) if tiling.parts > 1 else None
+    """`filters` is (group, filter), and then the axes of the taps."""
+    *outer, last = windows
+    way = min(_ways(planner, filters, last, out.size // out.shape[1]))
+    _, shape, tiling, shifting, block = way
+    if shifting.shifts > 1:
+        last = Span(last.size, before=last.before, after=_row_cells(last) - last.size - last.before)
+    parts = new_parts(planner, tiling, x.element) if tiling.parts > 1 else None
     destination = _destination(planner, out, finishing)
     planner.launch(
-        BUILT_IN.signature(f"convolve_{shape.height}x{shape.width}", element),
+        BUILT_IN.signature(f"convolve_{shape.height}x{shape.width}", x.element),
         tiling.jobs,
-        Block(THREADS, stages * stage_rows * row_bytes),
+        block,
         tiling=tiling,
+        shifting=shifting,
+        filters=_add_packing(planner, filters, way),
         parts=parts or Fixed(0),
-        **matrix_arguments("w", filters.region, whole((groups,))),
-        **_unfolded(planner, "x", x, groups, windows, backwards),
+        **unfolded(planner, "x", x, tiling.layers, (*outer, last), shifting.shifts == 1),
         **destination,
     )
     if parts:
         add_parts(planner, tiling, parts, destination, "finish_convolution")
+
+
+def _by_group(w: Tensor, groups: int) -> Tensor:
+    count = w.shape[0] // groups
+    return w.laid_out((groups, count, *w.shape[1:]), (count * w.strides[0], *w.strides))
 
 
 def add_convolution(
@@ -196,71 +188,45 @@ def add_convolution(
     finishing: Finishing,
     out: Tensor,
 ) -> None:
-    rank = len(w.shape) + 1
-    by_taps = _by_group(w, groups).picked([0, *range(2, rank), 1])
-    # Filters that many blocks read are worth turning once, so that they move in packets.
-    is_reused = out.size // out.shape[1] > planner.context.device.multiprocessors * 64
-    copied = is_reused and w.size // w.shape[0] > MOST_STAGE_ROWS
-    _add_tiles(planner, x, _matrices(planner, by_taps, rank - 1, copied), windows, finishing, out)
+    _add_tiles(planner, x, _by_group(w, groups), windows, finishing, out)
+
+
+def _flipped(w: Tensor) -> Tensor:
+    """Filters by group, with their channels exchanged and their windows reversed."""
+    w, spatial = w.picked([0, 2, 1, *range(3, len(w.shape))]), w.strides[3:]
+    last = w.region.moved(offset_of((size - 1 for size in w.shape[3:]), spatial))
+    return Tensor(w.shape, last._replace(strides=(*w.strides[:3], *(-one for one in spatial))))
 
 
 def add_data_gradient(
     planner: Planner, dy: Tensor, w: Tensor, windows: Windows, groups: int, out: Tensor
 ) -> None:
     """With strides of 1 it is a convolution too. Otherwise each window's gradient is folded in."""
-    rank, is_pointwise = len(w.shape) + 1, all(span.is_pointwise for span in windows)
-    is_wide = w.shape[1] >= _LEAST_TILED_CHANNELS or is_pointwise
+    is_wide = w.shape[1] >= _LEAST_TILED_CHANNELS or all(span.is_pointwise for span in windows)
     if is_wide and all(span.stride == 1 for span in windows):
-        by_taps = _by_group(w, groups).picked([0, 1, *range(3, rank), 2])
         opposite = tuple(
             one._replace(
                 size=one.outputs, before=one.reach - 1 - one.before, after=one.reach - 1 - one.after
             )
             for one in windows
         )
-        filters = _matrices(planner, by_taps, rank - 1)
-        _add_tiles(planner, dy, filters, opposite, Finishing(), out, backwards=True)
+        _add_tiles(planner, dy, _flipped(_by_group(w, groups)), opposite, Finishing(), out)
         return
 
-    wide = out.element.compute
-    filters = _matrices(planner, _by_group(converted(planner, w, wide), groups), 2)
-    unfolded = new_tensor(planner, wide, (dy.shape[0], groups * filters.shape[2], *dy.shape[2:]))
+    wide, taps = out.element.compute, prod(w.shape[1:])
+    w, tap_axes = converted(planner, w, wide), range(1, len(w.shape))
+    w = w if w.stride_of(tap_axes) else copy_of(planner, w)
+    matrix = w.laid_out((w.shape[0], taps), (w.strides[0], w.stride_of(tap_axes) or 0))
+    filters = _by_group(matrix, groups).picked([0, 2, 1])
+    gradients = new_tensor(planner, wide, (dy.shape[0], groups * taps, *dy.shape[2:]))
     points = tuple(map(Span, dy.shape[2:]))
-    _add_tiles(planner, converted(planner, dy, wide), filters, points, Finishing(), unfolded)
+    _add_tiles(planner, converted(planner, dy, wide), filters, points, Finishing(), gradients)
     planner.launch(
         BUILT_IN.signature("fold", out.element),
         ceil_div(out.size, THREADS),
         count=out.size,
         sliding=sliding(windows),
-        windows=unfolded.address,
+        windows=gradients.address,
         accumulate=out.accumulate,
         out=out.region.operand(whole(out.shape)),
     )
-
-
-def add_filter_gradient(
-    planner: Planner, dy: Tensor, x: Tensor, windows: Windows, groups: int, out: Tensor
-) -> None:
-    element, rows, columns = x.element, out.shape[0] // groups, prod(out.shape[1:])
-    positions = dy.size // dy.shape[1]
-    shape, tiling = _tiling(planner, CORRELATE_SHAPES, element, (groups, rows, positions, columns))
-    panel_rows = round_up(tiling.height, PATCH) + round_up(tiling.width, PATCH)
-    # As turned_pitch in patch.cuh.
-    padding = 8 if element.size == 2 else 4
-    fitting = _stage_bytes(planner, shape) // (panel_rows * element.size) - padding
-    length = max(power_below(min(fitting, tiling.stretch, MOST_STAGE_POSITIONS)), STEP // 2)
-    tiling = tiling._replace(stage_rows=length)
-    parts = new_parts(planner, tiling, element)
-    planner.launch(
-        BUILT_IN.signature(f"correlate_{shape.height}x{shape.width}", element),
-        tiling.jobs,
-        Block(THREADS, STAGES * panel_rows * (length + padding) * element.size),
-        tiling=tiling,
-        parts=parts,
-        **_unfolded(planner, "dy", dy, groups, tuple(map(Span, dy.shape[2:]))),
-        **_unfolded(planner, "x", x, groups, windows),
-    )
-    with writing(planner, out, out.is_contiguous) as target:
-        stack = (groups, rows, columns)
-        outcome = target.laid_out(stack, dense_strides(stack)).outcome
-        add_parts(planner, tiling, parts, outcome.arguments(whole((groups,))))

@@ -35,10 +35,12 @@ def add_finishing(planner: Planner, x: Tensor, finishing: Finishing, out: Tensor
 
 
 @contextmanager
-def finished(planner: Planner, finishing: Finishing, out: Tensor) -> Iterator[Tensor]:
-    """Where the bare product goes."""
+def finished(
+    planner: Planner, finishing: Finishing, out: Tensor, adds_unrounded: bool
+) -> Iterator[Tensor]:
+    """Where the bare product goes. `adds_unrounded` says how it would be added to what is there."""
     with writing(planner, out, not (out.accumulate and finishing.is_needed)) as target:
-        if finishing.bias and target.element is not target.element.compute:
+        if adds_unrounded and finishing.bias and target.element is not target.element.compute:
             # A 16-bit product is added to its bias, so that it is rounded once.
             bias = along_axis(finishing.bias, finishing.axis, len(out.shape))
             add_copy(planner, out.shape, bias, target.region)

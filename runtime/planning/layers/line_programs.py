@@ -7,20 +7,24 @@ from math import prod
 from typing import Any
 
 from ....generated import records
-from ....generated.records import MOST_THREADS, THREADS, WARP, Strides, Teams
+from ....generated.records import MOST_CLUSTER, MOST_THREADS, THREADS, WARP, Strides, Teams
 from ...devices.base import Block
 from ...launch import Fixed
 from ...loader import BUILT_IN, Signature
 from ...plan import Planner
-from ...shapes import ceil_div, pick, power_above
+from ...shapes import ceil_div, pick, power_above, round_up
 from ..boxes import LINE_BYTES, SECTOR_BYTES
-from ..regions import divisor, fits_index_map, whole
+from ..regions import any_divisor, fits_index_map, whole
 from .tensors import Tensor, copy_of, require_countable, writing
 
 # Of the blocks that share a line which one cannot hold.
 PIECE_THREADS, MOST_TEAM = 256, MOST_THREADS
 # The share of the second-level cache that blocks which reduce are ahead of those that apply.
-LEAD_SHARE = 0.15
+LEAD_SHARE = 0.2
+# A larger sheaf would be gone from the cache anyway, so all are reduced before any is applied.
+CACHED_SHARE = 0.3
+# A larger team is a cluster, where there are any.
+CLUSTER_THREADS = 256
 
 
 def add_line_program(
@@ -71,36 +75,61 @@ def add_line_program(
             runs_of(first)[1] or 0
         )
         neighbours = min(power_above(lines.size), LINE_BYTES // size, WARP) if interleaved else 1
-        threads, teams = _teams(planner, signature, lines.size, length, neighbours, len(inputs))
-        teams = teams._replace(run=run, by_run=divisor(run), packed=packed)
+        threads, teams = _teams(
+            planner, signature, lines.size, length, neighbours, len(inputs) * reduces
+        )
+        teams = teams._replace(run=run, by_run=any_divisor(run), packed=packed)
         blocks, shared = teams.sheaves * teams.pieces, {"ledger": Fixed(0), "tickets": Fixed(0)}
-        if teams.pieces > 1 and reduces:
+        if teams.pieces > 1 and reduces and not teams.clustered:
             states = teams.sheaves * (threads >> teams.bits) * (teams.pieces + 1)
             arguments["ledger"] = planner.scratch_bytes(states * signature.state_bytes)
             arguments["tickets"], blocks = planner.tickets(teams.sheaves), 2 * blocks
-        planner.launch(signature, blocks, Block(threads), teams=teams, **shared | arguments)
+        planner.launch(
+            signature,
+            blocks,
+            Block(threads, 0, teams.pieces if teams.clustered else 1),
+            teams=teams,
+            **shared | arguments,
+        )
 
 
 def _teams(
     planner: Planner, signature: Signature, lines: int, length: int, neighbours: int, inputs: int
 ) -> tuple[int, Teams]:
-    """`neighbours` lines are side by side in memory, and threads then lie across them."""
+    """`neighbours` lines are side by side in memory, and threads then lie across them.
+
+    `inputs` are the arrays that are reduced.
+    """
     device, size = planner.context.device, signature.precision.size
     cells = signature.lanes * signature.packets
     team = power_above(ceil_div(length, cells))
-    if neighbours > 1 and team * neighbours > MOST_TEAM >= team * SECTOR_BYTES // size:
-        neighbours = MOST_TEAM // team
-    if team * neighbours > MOST_TEAM:
-        team, threads = PIECE_THREADS // neighbours, PIECE_THREADS
-    else:
+    blocks = MOST_CLUSTER if inputs and planner.context.function(signature).has_clusters else 1
+    most = MOST_TEAM * blocks
+    if neighbours > 1 and team * neighbours > most >= team * SECTOR_BYTES // size:
+        neighbours = most // team
+    is_held = team * neighbours <= most
+    if is_held and team * neighbours <= max(CLUSTER_THREADS, most // blocks**2):
         # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
         wanted = max(ceil_div(device.multiprocessors * THREADS, lines), 2 * (neighbours == 1))
-        most = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
-        team = max(team, min(power_above(wanted), most))
+        useful = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
+        team = max(team, min(power_above(wanted), useful))
         threads = max(team * neighbours, THREADS)
+    else:
+        threads = max(team * neighbours // blocks * is_held, PIECE_THREADS)
+        team = threads // neighbours
     abreast, pieces = threads // team, ceil_div(length, team * cells)
-    sheaves = ceil_div(lines, abreast)
-    lead = 1 + round(device.cache_bytes * LEAD_SHARE / (abreast * length * size * inputs))
-    bits, first_bit = team.bit_length() - 1, abreast.bit_length() - 1 if neighbours > 1 else 0
-    geometry = (bits, first_bit, team * cells, pieces, divisor(pieces), sheaves, min(lead, sheaves))
-    return threads, Teams(lines, length, length, divisor(1), False, *geometry)
+    sheaves, sheaf_bytes = ceil_div(lines, abreast), abreast * length * size * max(inputs, 1)
+    lead = 1 + round(device.cache_bytes * LEAD_SHARE / sheaf_bytes)
+    if sheaf_bytes > device.cache_bytes * CACHED_SHARE:
+        lead = sheaves
+    return threads, Teams(
+        *(lines, length, length, any_divisor(1), False),
+        bits=team.bit_length() - 1,
+        first_bit=abreast.bit_length() - 1 if neighbours > 1 else 0,
+        piece_cells=min(round_up(ceil_div(length, pieces), team * signature.lanes), team * cells),
+        pieces=pieces,
+        by_pieces=any_divisor(pieces),
+        clustered=is_held and pieces > 1,
+        sheaves=sheaves,
+        lead=min(lead, sheaves),
+    )

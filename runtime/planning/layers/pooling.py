@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ....generated.records import PACKET_BYTES, THREADS, RowBands
+from ....generated.records import PACKET_BYTES, SPREAD_COLUMNS, THREADS, RowBands
 from ...devices.base import Block
 from ...dtypes import INT32
 from ...launch import Fixed
 from ...loader import BUILT_IN
 from ...plan import Planner
 from ...shapes import ceil_div, round_up
+from ..boxes import SECTOR_BYTES
 from .sums import add_over_axes
 from .tensors import Tensor, copy_of, new_tensor, writing
 from .windows import POINT, Span, Windows, outputs_of, sliding
 
 # Of the input or its gradient, for each block. Several blocks must fit on a multiprocessor.
-BAND_BYTES, SPREAD_BYTES, _MOST_STAGED_BYTES = 24 << 10, 48 << 10, 56 << 10
+BAND_BYTES, SPREAD_BYTES, _MOST_STAGED_BYTES = 16 << 10, 32 << 10, 56 << 10
 _LEAST_BLOCKS_EACH = 4
 _MOST_UNROLLED = 3
 
@@ -52,8 +53,11 @@ def _add_bands(
     height, source_height = out.shape[2], source.shape[2]
     width, pitch = prod(out.shape[3:]), prod(source.shape[3:])
     rows, size = out.size // width, source.element.size
-    abreast = ceil_div(width, ceil_div(width, THREADS))
-    spreads = rows_read is _cover
+    spreads, unrolled = rows_read is _cover, unrolled * (len(windows) < 3)
+    threads = width
+    if spreads and unrolled:
+        threads = max(ceil_div(width, SPREAD_COLUMNS), min(width, SECTOR_BYTES // size))
+    abreast = ceil_div(threads, ceil_div(threads, THREADS))
     row_bytes = width * size if spreads else pitch * size * source_height / height
     least_blocks = planner.context.device.multiprocessors * _LEAST_BLOCKS_EACH
     per_block = max(int((SPREAD_BYTES if spreads else BAND_BYTES) / row_bytes), 1)
@@ -66,9 +70,9 @@ def _add_bands(
     tops = np.arange(min(blocks, height)) * per_block % height
     planes, bottoms = np.divmod(tops + per_block - 1, height)
     spans = planes * source_height + rows_read(first, bottoms)[1] - rows_read(first, tops)[0]
-    # A copy starts and ends on whole packets.
+    # A copy starts and ends on whole packets, and unrolled code reads a few cells on.
     room = [
-        round_up(int(spans.max()) * pitch * one + 2 * PACKET_BYTES, PACKET_BYTES)
+        round_up((int(spans.max()) * pitch + unrolled) * one + 2 * PACKET_BYTES, PACKET_BYTES)
         for one in (size, *[INT32.size] * (kernel == "spread_to_winners"))
     ]
     room = room if sum(room) <= _MOST_STAGED_BYTES else [0]
@@ -77,7 +81,7 @@ def _add_bands(
         blocks,
         Block(THREADS, sum(room)),
         sliding=sliding((first, *[POINT] * (2 - len(others)), *others)),
-        bands=RowBands(rows, per_block, abreast, room[0], unrolled * (len(windows) < 3)),
+        bands=RowBands(rows, per_block, abreast, room[0], unrolled),
         out=out.address,
         **arguments,
     )

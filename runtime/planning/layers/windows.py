@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from ....generated.records import Axis, Sliding
 from ...shapes import Shape
-from ..regions import divisor
+from ..regions import any_divisor
 
 
 class Span(NamedTuple):
@@ -54,13 +54,14 @@ def three_axes(windows: Windows) -> Windows:
     return (POINT,) * (3 - len(windows)) + windows
 
 
-def sliding(windows: Windows) -> Sliding:
+def sliding(windows: Windows, strides: Shape = ()) -> Sliding:
+    """`strides` are those of the input's spatial axes, for kernels that take any."""
     axes = (
         Axis(
             *(span.size, span.outputs, span.window, span.stride, span.dilation),
-            span.before % 2**32,
-            *map(divisor, (span.size, span.outputs, span.stride)),
+            *(span.before % 2**32, step % 2**32),
+            *map(any_divisor, (span.size, span.outputs, span.stride)),
         )
-        for span in three_axes(windows)
+        for span, step in zip(three_axes(windows), (0, 0, 0, *strides)[-3:], strict=True)
     )
     return Sliding(tuple(axes))

@@ -2,79 +2,88 @@
 #include "convolution.cuh"
 
 // Tiles of a convolution.
-KERNEL(128) convolve_32x256_b(
+KERNEL(80) convolve_32x128_b(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<__nv_bfloat16> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<__nv_bfloat16> x,
+    CONSTANT Shifting shifting,
+    __nv_bfloat16* filters,
+    __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     float* parts,
     __nv_bfloat16* bias,
     u32 activation,
-    CONSTANT Operand<float> alpha,
     u32 accumulate,
     CONSTANT Operand<__nv_bfloat16> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<32, 256>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<32, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+}
+
+// Tiles of a convolution.
+KERNEL(128) convolve_32x256_b(
+    CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    __nv_bfloat16* filters,
+    __nv_bfloat16* x,
+    CONSTANT Unfolding x_unfolding,
+    int* x_taps,
+    float* parts,
+    __nv_bfloat16* bias,
+    u32 activation,
+    u32 accumulate,
+    CONSTANT Operand<__nv_bfloat16> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  convolve<32, 256>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
 KERNEL(128) convolve_64x128_b(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<__nv_bfloat16> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<__nv_bfloat16> x,
+    CONSTANT Shifting shifting,
+    __nv_bfloat16* filters,
+    __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     float* parts,
     __nv_bfloat16* bias,
     u32 activation,
-    CONSTANT Operand<float> alpha,
     u32 accumulate,
     CONSTANT Operand<__nv_bfloat16> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<64, 128>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
-KERNEL(255) convolve_64x256_b(
-    CONSTANT Tiling tiling,
-    CONSTANT Operand<__nv_bfloat16> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<__nv_bfloat16> x,
-    CONSTANT Unfolding x_unfolding,
-    int* x_taps,
-    float* parts,
-    __nv_bfloat16* bias,
-    u32 activation,
-    CONSTANT Operand<float> alpha,
-    u32 accumulate,
-    CONSTANT Operand<__nv_bfloat16> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<64, 256>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<64, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
 KERNEL(255) convolve_128x128_b(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<__nv_bfloat16> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<__nv_bfloat16> x,
+    CONSTANT Shifting shifting,
+    __nv_bfloat16* filters,
+    __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     float* parts,
     __nv_bfloat16* bias,
     u32 activation,
-    CONSTANT Operand<float> alpha,
     u32 accumulate,
     CONSTANT Operand<__nv_bfloat16> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<128, 128>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<128, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+}
+
+// Lays filters out for those tiles.
+KERNEL(64) pack_filters_b(
+    u32 count,
+    CONSTANT Tiling tiling,
+    u32 rows,
+    u32 shifts,
+    u32 pitch,
+    CONSTANT Operand<__nv_bfloat16> w,
+    __nv_bfloat16* packed) {
+  await_previous_kernel();
+  pack_filters(count, tiling, rows, shifts, pitch, w, packed);
 }
 
 // Adds up the parts into which a convolution's taps were cut.
@@ -84,21 +93,9 @@ KERNEL(64) finish_convolution_b(
     float* parts,
     __nv_bfloat16* bias,
     u32 activation,
-    CONSTANT Operand<float> alpha,
     u32 accumulate,
     CONSTANT Operand<__nv_bfloat16> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  finish_convolution(tiling, ways, parts, bias, activation, alpha, accumulate, out, out_strides);
-}
-
-// Adds up what each window's gradient holds for an input cell.
-KERNEL(64) fold_b(
-    u32 count,
-    CONSTANT Sliding sliding,
-    float* windows,
-    u32 accumulate,
-    CONSTANT Operand<__nv_bfloat16> out) {
-  await_previous_kernel();
-  fold(count, sliding, windows, accumulate, out);
+  finish_convolution(tiling, ways, parts, bias, activation, accumulate, out, out_strides);
 }

@@ -2,79 +2,88 @@
 #include "convolution.cuh"
 
 // Tiles of a convolution.
-KERNEL(128) convolve_32x256_d(
+KERNEL(80) convolve_32x128_d(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<double> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<double> x,
+    CONSTANT Shifting shifting,
+    double* filters,
+    double* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     double* parts,
     double* bias,
     u32 activation,
-    CONSTANT Operand<double> alpha,
     u32 accumulate,
     CONSTANT Operand<double> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<32, 256>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<32, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+}
+
+// Tiles of a convolution.
+KERNEL(128) convolve_32x256_d(
+    CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    double* filters,
+    double* x,
+    CONSTANT Unfolding x_unfolding,
+    int* x_taps,
+    double* parts,
+    double* bias,
+    u32 activation,
+    u32 accumulate,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  convolve<32, 256>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
 KERNEL(128) convolve_64x128_d(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<double> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<double> x,
+    CONSTANT Shifting shifting,
+    double* filters,
+    double* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     double* parts,
     double* bias,
     u32 activation,
-    CONSTANT Operand<double> alpha,
     u32 accumulate,
     CONSTANT Operand<double> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<64, 128>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
-KERNEL(255) convolve_64x256_d(
-    CONSTANT Tiling tiling,
-    CONSTANT Operand<double> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<double> x,
-    CONSTANT Unfolding x_unfolding,
-    int* x_taps,
-    double* parts,
-    double* bias,
-    u32 activation,
-    CONSTANT Operand<double> alpha,
-    u32 accumulate,
-    CONSTANT Operand<double> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<64, 256>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<64, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
 KERNEL(255) convolve_128x128_d(
     CONSTANT Tiling tiling,
-    CONSTANT Operand<double> w,
-    CONSTANT Strides w_strides,
-    CONSTANT Operand<double> x,
+    CONSTANT Shifting shifting,
+    double* filters,
+    double* x,
     CONSTANT Unfolding x_unfolding,
     int* x_taps,
     double* parts,
     double* bias,
     u32 activation,
-    CONSTANT Operand<double> alpha,
     u32 accumulate,
     CONSTANT Operand<double> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<128, 128>(tiling, w, w_strides, x, x_unfolding, x_taps, parts, bias, activation, alpha, accumulate, out, out_strides);
+  convolve<128, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+}
+
+// Lays filters out for those tiles.
+KERNEL(64) pack_filters_d(
+    u32 count,
+    CONSTANT Tiling tiling,
+    u32 rows,
+    u32 shifts,
+    u32 pitch,
+    CONSTANT Operand<double> w,
+    double* packed) {
+  await_previous_kernel();
+  pack_filters(count, tiling, rows, shifts, pitch, w, packed);
 }
 
 // Adds up the parts into which a convolution's taps were cut.
@@ -84,21 +93,9 @@ KERNEL(64) finish_convolution_d(
     double* parts,
     double* bias,
     u32 activation,
-    CONSTANT Operand<double> alpha,
     u32 accumulate,
     CONSTANT Operand<double> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  finish_convolution(tiling, ways, parts, bias, activation, alpha, accumulate, out, out_strides);
-}
-
-// Adds up what each window's gradient holds for an input cell.
-KERNEL(64) fold_d(
-    u32 count,
-    CONSTANT Sliding sliding,
-    double* windows,
-    u32 accumulate,
-    CONSTANT Operand<double> out) {
-  await_previous_kernel();
-  fold(count, sliding, windows, accumulate, out);
+  finish_convolution(tiling, ways, parts, bias, activation, accumulate, out, out_strides);
 }
