@@ -8,7 +8,6 @@ KERNEL(80) convolve_32x128_f(
     float* filters,
     float* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts,
     float* bias,
     u32 activation,
@@ -16,7 +15,7 @@ KERNEL(80) convolve_32x128_f(
     CONSTANT Operand<float> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<32, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+  convolve<32, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
@@ -26,7 +25,6 @@ KERNEL(128) convolve_32x256_f(
     float* filters,
     float* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts,
     float* bias,
     u32 activation,
@@ -34,7 +32,7 @@ KERNEL(128) convolve_32x256_f(
     CONSTANT Operand<float> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<32, 256>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+  convolve<32, 256>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
@@ -44,7 +42,6 @@ KERNEL(128) convolve_64x128_f(
     float* filters,
     float* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts,
     float* bias,
     u32 activation,
@@ -52,7 +49,7 @@ KERNEL(128) convolve_64x128_f(
     CONSTANT Operand<float> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<64, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+  convolve<64, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Tiles of a convolution.
@@ -62,7 +59,6 @@ KERNEL(255) convolve_128x128_f(
     float* filters,
     float* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts,
     float* bias,
     u32 activation,
@@ -70,7 +66,7 @@ KERNEL(255) convolve_128x128_f(
     CONSTANT Operand<float> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<128, 128>(tiling, shifting, filters, x, x_unfolding, x_taps, parts, bias, activation, accumulate, out, out_strides);
+  convolve<128, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Lays filters out for those tiles.

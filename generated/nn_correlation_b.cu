@@ -18,13 +18,11 @@ KERNEL(80) correlate_32x128_b(
     CONSTANT Tiling tiling,
     __nv_bfloat16* dy,
     CONSTANT Unfolding dy_unfolding,
-    int* dy_taps,
     __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts) {
   await_previous_kernel();
-  correlate<32, 128>(tiling, dy, dy_unfolding, dy_taps, x, x_unfolding, x_taps, parts);
+  correlate<32, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
 }
 
 // Parts of the gradient of filters.
@@ -32,13 +30,11 @@ KERNEL(128) correlate_64x128_b(
     CONSTANT Tiling tiling,
     __nv_bfloat16* dy,
     CONSTANT Unfolding dy_unfolding,
-    int* dy_taps,
     __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts) {
   await_previous_kernel();
-  correlate<64, 128>(tiling, dy, dy_unfolding, dy_taps, x, x_unfolding, x_taps, parts);
+  correlate<64, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
 }
 
 // Parts of the gradient of filters.
@@ -46,13 +42,11 @@ KERNEL(255) correlate_64x256_b(
     CONSTANT Tiling tiling,
     __nv_bfloat16* dy,
     CONSTANT Unfolding dy_unfolding,
-    int* dy_taps,
     __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts) {
   await_previous_kernel();
-  correlate<64, 256>(tiling, dy, dy_unfolding, dy_taps, x, x_unfolding, x_taps, parts);
+  correlate<64, 256>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
 }
 
 // Parts of the gradient of filters.
@@ -60,11 +54,9 @@ KERNEL(255) correlate_128x128_b(
     CONSTANT Tiling tiling,
     __nv_bfloat16* dy,
     CONSTANT Unfolding dy_unfolding,
-    int* dy_taps,
     __nv_bfloat16* x,
     CONSTANT Unfolding x_unfolding,
-    int* x_taps,
     float* parts) {
   await_previous_kernel();
-  correlate<128, 128>(tiling, dy, dy_unfolding, dy_taps, x, x_unfolding, x_taps, parts);
+  correlate<128, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
 }

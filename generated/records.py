@@ -20,7 +20,8 @@ SHARED_BINS = 8192
 TILE = 128
 PATCH = 16
 STAGES = 3
-CORRELATION_STAGES = 2
+PART_LANES = 4
+MOST_STAGE_ROWS = 64
 COVER_ALL = 0
 COVER_BELOW = 1
 COVER_DIAGONAL = 2
@@ -436,11 +437,12 @@ class Axis(NamedTuple):
     step: int
     by_size: AnyDivisor
     by_outputs: AnyDivisor
+    by_window: AnyDivisor
     by_stride: AnyDivisor
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIIIIII8s8s8s",
+            "=IIIIIII8s8s8s8s",
             self.size,
             self.outputs,
             self.window,
@@ -450,6 +452,7 @@ class Axis(NamedTuple):
             self.step,
             self.by_size.pack(),
             self.by_outputs.pack(),
+            self.by_window.pack(),
             self.by_stride.pack(),
         )
 
@@ -463,7 +466,7 @@ class Sliding(NamedTuple):
         if len(self.axes) > 3:
             raise struct.error("more than 3 axes")
         return struct.pack(
-            "=156s",
+            "=180s",
             b"".join([item.pack() for item in self.axes]),
         )
 
@@ -473,14 +476,18 @@ class Unfolding(NamedTuple):
 
     sample_step: int
     group_step: int
+    channel_step: int
+    taps: int
     sliding: Sliding
     packed: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=II156sI",
+            "=IIII180sI",
             self.sample_step,
             self.group_step,
+            self.channel_step,
+            self.taps,
             self.sliding.pack(),
             self.packed,
         )
@@ -497,10 +504,11 @@ class Shifting(NamedTuple):
     row_cells: int
     pitch: int
     bits: int
+    bands: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIII8sIII",
+            "=IIII8sIIII",
             self.shifts,
             self.dilation,
             self.stride,
@@ -509,6 +517,7 @@ class Shifting(NamedTuple):
             self.row_cells,
             self.pitch,
             self.bits,
+            self.bands,
         )
 
 

@@ -22,7 +22,8 @@ constexpr u32 SHARED_BINS = 8192;
 constexpr u32 TILE = 128;
 constexpr u32 PATCH = 16;
 constexpr u32 STAGES = 3;
-constexpr u32 CORRELATION_STAGES = 2;
+constexpr u32 PART_LANES = 4;
+constexpr u32 MOST_STAGE_ROWS = 64;
 constexpr u32 COVER_ALL = 0;
 constexpr u32 COVER_BELOW = 1;
 constexpr u32 COVER_DIAGONAL = 2;
@@ -278,24 +279,27 @@ struct Axis {
   u32 step;  // cells in memory between neighbours, modulo 2^32
   AnyDivisor by_size;  // divides by `size`
   AnyDivisor by_outputs;  // divides by `outputs`
+  AnyDivisor by_window;  // divides by `window`
   AnyDivisor by_stride;  // divides by `stride`
 };
-static_assert(sizeof(Axis) == 52);
+static_assert(sizeof(Axis) == 60);
 
 // A window over three axes, some of which may have one cell.
 struct Sliding {
   Axis axes[3];  // from the outside in
 };
-static_assert(sizeof(Sliding) == 156);
+static_assert(sizeof(Sliding) == 180);
 
 // How the windows of a batch of images are read.
 struct Unfolding {
   u32 sample_step;  // cells from one image to the next, modulo 2^32
   u32 group_step;  // the same between groups of channels
+  u32 channel_step;  // the same between channels
+  u32 taps;  // in all channels of a group
   Sliding sliding;  // the windows
   u32 packed;  // whether neighbouring positions form aligned packets
 };
-static_assert(sizeof(Unfolding) == 168);
+static_assert(sizeof(Unfolding) == 200);
 
 // How the taps along a convolution's last axis share the rows of a panel, if they do.
 struct Shifting {
@@ -307,8 +311,9 @@ struct Shifting {
   u32 row_cells;  // that their windows span
   u32 pitch;  // cells from one row of the panel to the next
   u32 bits;  // a power of two that no tile's columns exceed
+  u32 bands;  // tiles that lie below each other
 };
-static_assert(sizeof(Shifting) == 36);
+static_assert(sizeof(Shifting) == 40);
 
 // The rows of a pooling's result, cut into one band for each block.
 struct RowBands {

@@ -15,6 +15,7 @@ from .memory.recording import Recording, refuse_in_capture
 _Result = TypeVar("_Result")
 # NaN in every precision.
 _UNSET_BYTE = 0xFF
+_MOST_FRESH_BYTES, _FRESH_SHARE = 64 << 20, 64
 
 
 class Graph(Generic[_Result]):
@@ -25,9 +26,9 @@ class Graph(Generic[_Result]):
 
     def __init__(self, context: Context, recording: Recording, result: _Result) -> None:
         self.context, self.result = context, result
-        self._steps, self._buffers = recording.steps, recording.buffers
+        self._operations, self._buffers = recording.dependencies.operations, recording.buffers
         self._launch: Callable[[], None] | None = context.memory.despite_shortage(
-            lambda: context.device.graph(recording.steps)
+            lambda: context.device.graph(recording.dependencies.nodes)
         )
         _blank(context, recording)
         self._unpin = weakref.finalize(self, _unpin, context.memory, self._buffers)
@@ -45,7 +46,8 @@ class Graph(Generic[_Result]):
             with memory.using(()):
                 if memory.recording is not None:
                     memory.add_to_recording(self._buffers)
-                    memory.recording.steps += self._steps
+                    for operation in self._operations:
+                        memory.recording.dependencies.add(operation)
                 else:
                     with context.running("replay"):
                         self._launch()
@@ -57,6 +59,7 @@ class Graph(Generic[_Result]):
             self._launch = None
             self._unpin()
             self._buffers.clear()
+            self._operations.clear()
 
 
 def capture(function: Callable[[], _Result]) -> Graph[_Result]:
@@ -69,7 +72,7 @@ def capture(function: Callable[[], _Result]) -> Graph[_Result]:
         raise TypeError(f"capture: function must be callable, not {type(function).__name__}")
     context = current_context()
     with context.lock:
-        recording = Recording()
+        recording = Recording(min(_MOST_FRESH_BYTES, context.memory.store.limit // _FRESH_SHARE))
         try:
             with context.memory.record(recording):
                 result = function()

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .array import Array, HostArray
+from .array import Array
 from .context import Context
 from .devices.base import PLAIN_BLOCK, Block
 from .dtypes import INT32, INT64, ElementType
@@ -16,6 +16,7 @@ from .forms import Form, dense_form
 from .launch import Address, Launch, LibraryCall, Number
 from .loader import Signature
 from .memory.buffers import cost_of
+from .memory.dependencies import Operation
 from .shapes import ceil_div, power_above
 
 Plan: TypeAlias = Callable[..., Array]
@@ -61,20 +62,14 @@ class Planner:
 
     def tickets(self, count: int) -> Address:
         """Counters by which a kernel's blocks find the last of them. Kernels leave them at 0."""
-        return self._keep(self._written, np.zeros, max(power_above(count), _LEAST_TICKETS))
-
-    def table(self, make: Callable[..., HostArray], *settings: Hashable) -> Address:
-        """The integers `make(*settings)`, which plans with the same settings share."""
-        return self._keep(self._read, make, *settings)
-
-    def _keep(self, users: list[int], make: Callable[..., HostArray], *settings: Any) -> Address:
-        context, key = self.context, (make, *settings)
+        context = self.context
+        form = dense_form(context, INT32, (max(power_above(count), _LEAST_TICKETS),))
+        key = ("tickets", form)
         if key not in context.plans:
-            cells = make(*settings).astype(np.int32).ravel()
-            form = dense_form(context, INT32, cells.shape)
-            context.plans.keep(key, Array(form, context.memory.from_host(cells.view(np.uint8))))
+            zeros = context.memory.from_host(np.zeros(form.nbytes, np.uint8))
+            context.plans.keep(key, Array(form, zeros))
         self._kept = (context.plans[key], *self._kept)
-        users.append(-len(self._kept))
+        self._written.append(-len(self._kept))
         return Address(-len(self._kept), INT32)
 
     def launch(
@@ -126,7 +121,9 @@ class Planner:
                 new = tuple([Array(form, new_buffer(form.nbytes)) for form in allocated])
                 if memory.recording is not None:
                     memory.add_to_recording(inputs + outputs)
-                    return start(given + new + kept, memory.recording.steps)
+                    recorded = Operation([], inputs, outputs + [one._buffer for one in new])
+                    memory.recording.dependencies.add(recorded)
+                    return start(given + new + kept, recorded.steps)
                 with context.running(operation):
                     return start(given + new + kept)
 

@@ -60,14 +60,14 @@ DEVICE void pack_filters(u32 count, const Tiling& tiling, u32 rows, u32 shifts, 
   constexpr u32 STEP = Patch<T>::STEP;
   u32 rest = blockIdx.x * THREADS + threadIdx.x;
   if (rest >= count) return;
-  const auto peel = [&](u32 size) {
+  const auto next = [&](u32 size) {
     const u32 whole = rest;
     rest /= size;
     return whole - rest * size;
   };
-  const u32 layer = peel(STEP), column = peel(pitch), step = rest, shift = peel(shifts);
-  const u32 row = peel(u32(tiling.depth) / STEP) * STEP + layer;
-  const u32 filter = peel(tiling.tiles / tiling.across) * tiling.height + column;
+  const u32 layer = next(STEP), column = next(pitch), step = rest, shift = next(shifts);
+  const u32 row = next(u32(tiling.depth) / STEP) * STEP + layer;
+  const u32 filter = next(tiling.tiles / tiling.across) * tiling.height + column;
   const bool exists = row < rows && column < tiling.height && filter < tiling.rows;
   const u32 index = ((rest * u32(tiling.rows) + filter) * rows + row) * shifts + shift;
   packed[(step * STEP + layer) * pitch + column] = exists ? read_cell<T>(w.locate(index)) : T(0.0f);
@@ -94,7 +94,7 @@ template <class T> struct Channels {
     return strides.access == ACCESS_PACKETS && activation <= ACTIVATION_RELU;
   }
 
-  template <class Sums>
+  template <bool PLAIN, class Sums>
   DEVICE void put_pairs(u32 first, const TilePlace& tile, const Sums& sums) const {
     using P = Patch<T>;
     constexpr int ROWS = Sums::DOWN * P::ROWS, PAIRS = Sums::ALONG * 2;
@@ -119,11 +119,11 @@ template <class T> struct Channels {
         const auto& own = sums.patches[i / P::ROWS * Sums::ALONG + j / 2].sums[i % P::ROWS];
         Run<T, 2>& target = *reinterpret_cast<Run<T, 2>*>(addresses[j] + offset);
         Run<T, 2> pair = {};
-        if (accumulate) pair = target;
+        if (!PLAIN && accumulate) pair = target;
 #pragma unroll
         for (int k = 0; k < 2; ++k) {
-          const C value = C(own[j % 2 + 2 * k]) + biases[i];
-          pair.cells[k] = T(C(pair.cells[k]) + (value < least ? least : value));
+          const C sum = own[j % 2 + 2 * k], value = sum + biases[i];
+          pair.cells[k] = T(PLAIN ? sum : C(pair.cells[k]) + (value < least ? least : value));
         }
         target = pair;
       }
@@ -134,12 +134,11 @@ template <class T> struct Channels {
 // The depth counts the panel's rows, each of which serves `shifting.shifts` taps.
 template <u32 HEIGHT, u32 WIDTH, class T>
 DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* filters, const T* x,
-                     const Unfolding& unfolding, const int* taps, Compute<T>* parts, const T* bias,
-                     u32 activation, u32 accumulate, const Operand<T>& out,
-                     const Strides& out_strides) {
+                     const Unfolding& unfolding, Compute<T>* parts, const T* bias, u32 activation,
+                     u32 accumulate, const Operand<T>& out, const Strides& out_strides) {
   using Sums = TileSums<T, HEIGHT, WIDTH>;
   constexpr u32 PITCH = panel_pitch<T>(HEIGHT), CORNERS = 2 * WIDTH / THREADS;
-  const u32 row_cells = shifting.shifts * PITCH, down = tiling.tiles / tiling.across;
+  const u32 row_cells = shifting.shifts * PITCH, down = shifting.bands;
   T* const panels = launch_memory<T>();
   const auto left = [&](u32 stage) {
     return panels + stage * tiling.stage_rows * (row_cells + shifting.pitch);
@@ -148,11 +147,18 @@ DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* fi
 
   // Blocks that run together take the same positions, so that these meet in the cache.
   Job job(tiling, blockIdx.x);
-  const u32 band = job.tile % down;
-  job.tile = band * tiling.across + job.tile / down;
+  const u32 strip = plain_quotient(job.tile, down), band = job.tile - strip * down;
+  job.tile = band * tiling.across + strip;
   const TilePlace place(tiling, job.tile);
   filters += ((job.layer * down + band) * tiling.depth + job.first) * row_cells;
-  const Tap* const own_taps = reinterpret_cast<const Tap*>(taps) + job.first;
+  // A stage's taps are worked out one step before it is fetched.
+  __shared__ Tap taps[STAGES][MOST_STAGE_ROWS];
+  const auto work_out = [&](u32 step, u32 row) {
+    if (row >= tiling.stage_rows || step * tiling.stage_rows >= job.depth) return;
+    taps[step % STAGES][row] = Tap::numbered(unfolding, job.first + step * tiling.stage_rows + row);
+  };
+  if (threadIdx.x < STAGES * MOST_STAGE_ROWS)
+    work_out(threadIdx.x / MOST_STAGE_ROWS, threadIdx.x % MOST_STAGE_ROWS);
   const u32 first = window_start(shifting, place.column);
   const u32 last = window_start(shifting, place.column + place.width - 1) - first +
                    (shifting.shifts - 1) * shifting.dilation;
@@ -165,16 +171,17 @@ DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* fi
 
   ShiftedPanel<T, Sums> shifted(shifting, place);
   Sums sums;
+  __syncthreads();
   pipeline<true>(
       job.steps(tiling),
       [&](int step, u32 stage) {
         const u32 done = step * tiling.stage_rows, rows = job.rows(tiling, step);
         copy_packets(left(stage), u64(filters + done * row_cells), rows * row_cells);
-        prefetch(own_taps + done + rows);
+        if (step >= STAGES - 1) work_out(step + 1, THREADS - 1 - threadIdx.x);
 #pragma unroll
         for (u32 i = 0; i < CORNERS; ++i) {
           if (unfold.column + i * THREADS > last) break;
-          unfold(corners[i], own_taps + done, rows, right(stage) + i * THREADS, shifting.pitch);
+          unfold(corners[i], taps[stage], rows, right(stage) + i * THREADS, shifting.pitch);
         }
       },
       [&](int step, u32 stage) {
@@ -185,7 +192,11 @@ DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* fi
 
   const Channels<T> channels{bias, activation, accumulate, out, out_strides};
   const u32 channel = job.layer * tiling.rows + place.row;
-  if (!parts && channels.takes_pairs()) return channels.put_pairs(channel, place, sums);
+  if (!parts && channels.takes_pairs()) {
+    return as_constant<0, 1>(!bias && !activation && !accumulate, [&](auto plain) {
+      channels.template put_pairs<plain.VALUE>(channel, place, sums);
+    });
+  }
   sums.for_each_patch(place.height, place.width, [&](u32 top, u32 side, const Patch<T>& patch) {
 #pragma unroll
     for (int cell = 0; cell < patch.ROWS * patch.COLUMNS; ++cell) {

@@ -8,9 +8,8 @@
 
 // `dy` is unfolded too, by windows of one cell. A stage's length is a power of two.
 template <u32 HEIGHT, u32 WIDTH, class T>
-DEVICE void correlate(const Tiling& tiling, const T* dy, const Unfolding& dy_unfolding,
-                      const int* dy_taps, const T* x, const Unfolding& x_unfolding,
-                      const int* x_taps, Compute<T>* parts) {
+DEVICE void correlate(const Tiling& tiling, const T* dy, const Unfolding& dy_unfolding, const T* x,
+                      const Unfolding& x_unfolding, Compute<T>* parts) {
   const u32 pitch = turned_pitch<T>(tiling.stage_rows), bits = __popc(tiling.stage_rows - 1);
   const u32 left_rows = (tiling.height + PATCH - 1) / PATCH * PATCH;
   const u32 stage_cells = (left_rows + (tiling.width + PATCH - 1) / PATCH * PATCH) * pitch;
@@ -20,19 +19,24 @@ DEVICE void correlate(const Tiling& tiling, const T* dy, const Unfolding& dy_unf
 
   const Job job(tiling, blockIdx.x);
   const TilePlace place(tiling, job.tile);
-  const auto fetch = [&](int step, const Unfolder<T>& unfold, const int* taps, u32 first_tap,
-                         u32 rows, T* panel) {
+  __shared__ Tap taps[HEIGHT + WIDTH];
+  for (u32 i = threadIdx.x; i < HEIGHT + WIDTH; i += THREADS) {
+    taps[i] = i < HEIGHT ? Tap::numbered(dy_unfolding, place.row + i)
+                         : Tap::numbered(x_unfolding, place.column + i - HEIGHT);
+  }
+  __syncthreads();
+  const auto fetch = [&](int step, const Unfolder<T>& unfold, const Tap* taps, u32 rows, T* panel) {
     if (unfold.first_row >= rows) return;
     const u32 along = (step << bits) + unfold.column;
     const Corner corner(unfold.unfolding, job.layer, job.first + along, along < job.depth);
-    unfold(corner, reinterpret_cast<const Tap*>(taps) + first_tap, rows, panel, pitch);
+    unfold(corner, taps, rows, panel, pitch);
   };
   TileSums<T, HEIGHT, WIDTH> sums;
-  pipeline<(CORRELATION_STAGES > 2), CORRELATION_STAGES>(
+  pipeline<true>(
       job.steps(tiling),
       [&](int step, u32 stage) {
-        fetch(step, {dy_unfolding, dy, bits}, dy_taps, place.row, place.height, left(stage));
-        fetch(step, {x_unfolding, x, bits}, x_taps, place.column, place.width, right(stage));
+        fetch(step, {dy_unfolding, dy, bits}, taps, place.height, left(stage));
+        fetch(step, {x_unfolding, x, bits}, taps + HEIGHT, place.width, right(stage));
       },
       [&](int step, u32 stage) {
         sums.add(TurnedPanel<T>{left(stage), pitch}, TurnedPanel<T>{right(stage), pitch},

@@ -13,8 +13,8 @@ struct Job {
 
   DEVICE Job(const Tiling& tiling, u64 number) {
     const u32 tiles = tiling.tiles * tiling.layers;
-    stretch = u32(number / tiles), tile = u32(number - u64(stretch) * tiles);
-    layer = tile / tiling.tiles, tile -= layer * tiling.tiles;
+    stretch = plain_quotient(number, tiles), tile = u32(number - u64(stretch) * tiles);
+    layer = plain_quotient(tile, tiling.tiles), tile -= layer * tiling.tiles;
     first = stretch * tiling.stretch, depth = u32(min(tiling.depth - first, tiling.stretch));
   }
 

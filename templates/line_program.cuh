@@ -19,6 +19,20 @@
 #include "operand.cuh"
 #include "tickets.cuh"
 
+// What a block's threads show each other, and what other blocks send them, in two turns.
+template <class C> struct Exchange {
+  C shown[MOST_THREADS];
+#ifdef CLUSTERS
+  C received[2][WARP][MOST_CLUSTER];
+  Mailbox boxes[2];
+#endif
+
+  static DEVICE Exchange& of_block() {
+    __shared__ Exchange exchange;
+    return exchange;
+  }
+};
+
 // The threads on one line: those whose numbers differ in some neighbouring bits.
 struct Team {
   const Teams& teams;
@@ -37,11 +51,11 @@ struct Team {
     value = within_block(value, combine);
 #ifdef CLUSTERS
     if (teams.clustered) {
-      __shared__ C received[2][WARP][MOST_CLUSTER];
-      C* const parts = received[exchanges % 2][number()];
-      if (exchanges++ == 0) await_cluster();
-      if (member() < teams.pieces) in_block(member(), parts[piece]) = value;
-      arrive_in_cluster(), await_cluster();
+      Mailbox& box = Exchange<C>::of_block().boxes[exchanges % 2];
+      C* const parts = Exchange<C>::of_block().received[exchanges % 2][number()];
+      if (exchanges == 0) Mailbox::await_others();
+      if (member() < teams.pieces) box.send(member(), parts[piece], value);
+      box.receive((blockDim.x >> teams.bits) * teams.pieces * sizeof(C), exchanges++ / 2);
       value = parts[0];
 #pragma unroll 1
       for (u32 i = 1; i < teams.pieces; ++i) value = combine(value, parts[i]);
@@ -51,7 +65,7 @@ struct Team {
   }
 
   template <class C, class Combine> DEVICE C within_block(C value, Combine combine) const {
-    __shared__ C shown[MOST_THREADS];
+    C* const shown = Exchange<C>::of_block().shown;
     const u32 first = 1 << teams.first_bit, end = first << teams.bits;
 #pragma unroll
     for (u32 distance = 1; distance < WARP; distance *= 2) {
@@ -189,8 +203,10 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
   constexpr int CELLS = LANES * PACKETS;
   const Turn turn(teams, program.reduces());
 #ifdef CLUSTERS
-  // Tells the others that this block has started.
-  if (teams.clustered) arrive_in_cluster();
+  if (teams.clustered) {
+    if (threadIdx.x < 2) Exchange<Compute<T>>::of_block().boxes[threadIdx.x].open();
+    Mailbox::announce();
+  }
 #endif
   const u32 piece_cells = min(teams.length - turn.piece * teams.piece_cells, teams.piece_cells);
   Team team{teams, teams.clustered ? teams.length : piece_cells, 0, turn.piece, 0};

@@ -26,14 +26,13 @@ struct Cover {
 };
 
 // Each takes the fastest coordinate off a flat index.
-DEVICE u32 peel_output(const Axis& axis, u32& index) {
+DEVICE u32 peel(u32 size, const AnyDivisor& by_size, u32& index) {
   const u32 whole = index;
-  index = divided(axis.by_outputs, whole);
-  return whole - index * axis.outputs;
+  index = divided(by_size, whole);
+  return whole - index * size;
 }
 
-DEVICE u32 peel_input(const Axis& axis, u32& index) {
-  const u32 whole = index;
-  index = divided(axis.by_size, whole);
-  return whole - index * axis.size;
+DEVICE u32 peel_output(const Axis& axis, u32& index) {
+  return peel(axis.outputs, axis.by_outputs, index);
 }
+DEVICE u32 peel_input(const Axis& axis, u32& index) { return peel(axis.size, axis.by_size, index); }

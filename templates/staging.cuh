@@ -129,17 +129,10 @@ template <class T> DEVICE void copy_stream(T* to, u64 from, u32 cells) {
   copy_packets(to, from - from % PACKET_BYTES, cells + stream_shift<T>(from));
 }
 
-// Any address will do.
-DEVICE void prefetch(const void* address) {
-#ifndef PRECAST_SIMULATOR
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-#endif
-}
-
 // Calls `fetch(step, stage)` STAGES - 1 steps before `use(step, stage)`, with one barrier a step.
 // If STAGGERED, half of the warps fetch after they compute, so that the arithmetic units never
 // stand still. `use` must then have no barrier of its own.
-template <bool STAGGERED, u32 STAGES = ::STAGES, class Fetch, class Use>
+template <bool STAGGERED, class Fetch, class Use>
 DEVICE void pipeline(int steps, Fetch fetch, Use use) {
   constexpr int AHEAD = STAGES - 1;
   const bool late = STAGGERED && threadIdx.x >= THREADS / 2;

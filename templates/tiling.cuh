@@ -4,12 +4,17 @@
 
 #include "outcome.cuh"
 
+// Most launches have one stretch, one layer or one row of tiles, and can skip the division.
+template <class N> DEVICE u32 plain_quotient(N dividend, u32 divisor) {
+  return dividend < divisor ? 0 : divisor == 1 ? u32(dividend) : u32(dividend / divisor);
+}
+
 struct TilePlace {
   i64 row, column;
   u32 height, width;
 
   DEVICE TilePlace(const Tiling& tiling, u32 tile) {
-    u32 down = tile / tiling.across, along = tile - down * tiling.across;
+    u32 down = plain_quotient(tile, tiling.across), along = tile - down * tiling.across;
     if (tiling.cover == COVER_DIAGONAL) {
       down = along = tile;
     } else if (tiling.cover == COVER_BELOW) {
@@ -40,30 +45,46 @@ DEVICE u64 part_cells(const Tiling& tiling) {
   return u64(tiling.layers) * tiling.tiles * tiling.height * tiling.width;
 }
 
-// Calls `deliver(layer, place, i, j, sum)` for each cell, which `ways` threads share.
-template <class C, class Deliver>
-DEVICE void sum_parts(const Tiling& tiling, u32 ways, const C* parts, Deliver deliver) {
-  __shared__ C shares[THREADS];
-  const u32 abreast = THREADS / ways, way = threadIdx.x / abreast;
-  const u64 cells = part_cells(tiling);
-  for (u64 first = u64(blockIdx.x) * abreast; first < cells; first += u64(gridDim.x) * abreast) {
-    const u64 cell = first + threadIdx.x % abreast, line = cell / tiling.width;
-    const u32 tile = u32(line / tiling.height), i = u32(line) - tile * tiling.height;
-    const u32 j = u32(cell - line * tiling.width);
-    const TilePlace place(tiling, tile % tiling.tiles);
-    const bool live = cell < cells && place.takes(tiling, i, j);
-    C sum = 0;
-    if (live) {
-#pragma unroll 8
-      for (u32 part = way; part < tiling.parts; part += ways) sum += parts[part * cells + cell];
+// Calls `deliver(layer, place, i, j, sum)` for each cell. `ways` threads share LANES neighbours.
+template <int LANES, class C, class Deliver>
+DEVICE void sum_parts(const Tiling& tiling, u32 ways, const C* parts, C* shares, Deliver deliver) {
+  using Cells = Run<C, LANES>;
+  const u32 abreast = THREADS >> __popc(ways - 1), way = threadIdx.x >> __popc(abreast - 1);
+  const u64 runs = part_cells(tiling) / LANES;
+  for (u64 first = u64(blockIdx.x) * abreast; first < runs; first += u64(gridDim.x) * abreast) {
+    const u64 run = first + (threadIdx.x & (abreast - 1));
+    Cells sums = {};
+    if (run < runs) {
+#pragma unroll 4
+      for (u32 part = way; part < tiling.parts; part += ways) {
+        const Cells cells = reinterpret_cast<const Cells*>(parts)[part * runs + run];
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) sums.cells[lane] += cells.cells[lane];
+      }
     }
     __syncthreads();
-    shares[threadIdx.x] = sum;
+    reinterpret_cast<Cells*>(shares)[threadIdx.x] = sums;
     __syncthreads();
-    if (way || !live) continue;
-    for (u32 other = 1; other < ways; ++other) sum += shares[threadIdx.x + other * abreast];
-    deliver(tile / tiling.tiles, place, i, j, sum);
+    // Now a thread takes a cell.
+#pragma unroll 1
+    for (u32 own = threadIdx.x; own < abreast * LANES; own += THREADS) {
+      const u64 cell = first * LANES + own, line = cell / tiling.width;
+      const u32 tile = u32(line / tiling.height), i = u32(line) - tile * tiling.height;
+      const u32 j = u32(cell - line * tiling.width), layer = plain_quotient(tile, tiling.tiles);
+      const TilePlace place(tiling, tile - layer * tiling.tiles);
+      if (cell >= runs * LANES || !place.takes(tiling, i, j)) continue;
+      C sum = shares[own];
+      for (u32 other = 1; other < ways; ++other) sum += shares[own + other * abreast * LANES];
+      deliver(layer, place, i, j, sum);
+    }
   }
+}
+
+template <class C, class Deliver>
+DEVICE void sum_parts(const Tiling& tiling, u32 ways, const C* parts, Deliver deliver) {
+  __shared__ Run<C, PART_LANES> shares[THREADS];
+  if (tiling.width % PART_LANES) return sum_parts<1>(tiling, ways, parts, shares[0].cells, deliver);
+  sum_parts<PART_LANES>(tiling, ways, parts, shares[0].cells, deliver);
 }
 
 template <class T>

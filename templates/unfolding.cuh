@@ -8,6 +8,21 @@
 // Cells from a window's corner, in memory and along each axis.
 struct alignas(16) Tap {
   u32 offset, steps[3];
+
+  // Taps are numbered as a filter's cells are. Those past the last lie outside.
+  static DEVICE Tap numbered(const Unfolding& unfolding, u32 number) {
+    Tap tap{};
+    const bool exists = number < unfolding.taps;
+#pragma unroll
+    for (int i = 2; i >= 0; --i) {
+      const Axis& axis = unfolding.sliding.axes[i];
+      tap.steps[i] = peel(axis.window, axis.by_window, number) * axis.dilation;
+      tap.offset += tap.steps[i] * axis.step;
+    }
+    tap.offset += number * unfolding.channel_step;
+    if (!exists) tap.steps[0] = -OUTSIDE;
+    return tap;
+  }
 };
 
 // The corner of a position's window. Offsets wrap around, and are right for cells that exist.

@@ -9,7 +9,7 @@ import pytest
 from precast import runtime as rt
 from tests.records import RECORDS
 from tests.records.checking import check, samples_of
-from tests.support import KIB, MIB, PRECISIONS, evict_all
+from tests.support import KIB, MIB, PRECISIONS, Exporter, evict_all
 
 
 def test_replays_survive_allocation_eviction_and_other_graphs(make_context):
@@ -77,6 +77,19 @@ def test_numbers_and_host_arrays_are_fixed_at_capture(context):
     host[:], scale[0] = -1, -1
     for _ in range(2):
         assert graph.replay().numpy().tolist() == [13, 14]
+
+
+def test_branches_keep_their_order_where_they_meet(context):
+    x, y = rt.asarray([1.0, 2.0]), rt.asarray([10.0, 20.0])
+    alias = rt.from_dlpack(Exporter(y))
+
+    def step():
+        doubled, first = x * 2, alias + 0
+        rt.add(x, 1, x), rt.negative(y, y)
+        return [doubled, (x * 3 + 1).sum(), first, alias + 0, (doubled * 5 + 1).sum()]
+
+    results = [one.numpy().tolist() for one in rt.capture(step).replay()]
+    assert results == [[2, 4], 17, [10, 20], [-10, -20], 32]
 
 
 def test_temporaries_are_reused_within_a_step_and_freed_with_the_graph(make_context):

@@ -16,6 +16,7 @@ AXIS = Record(
         Field("step", "u32", "cells in memory between neighbours, modulo 2^32"),
         Field("by_size", ANY_DIVISOR, "divides by `size`"),
         Field("by_outputs", ANY_DIVISOR, "divides by `outputs`"),
+        Field("by_window", ANY_DIVISOR, "divides by `window`"),
         Field("by_stride", ANY_DIVISOR, "divides by `stride`"),
     ),
 )
@@ -30,6 +31,8 @@ UNFOLDING = Record(
     (
         Field("sample_step", "u32", "cells from one image to the next, modulo 2^32"),
         Field("group_step", "u32", "the same between groups of channels"),
+        Field("channel_step", "u32", "the same between channels"),
+        Field("taps", "u32", "in all channels of a group"),
         Field("sliding", SLIDING, "the windows"),
         Field("packed", "u32", "whether neighbouring positions form aligned packets"),
     ),
@@ -46,6 +49,7 @@ SHIFTING = Record(
         Field("row_cells", "u32", "that their windows span"),
         Field("pitch", "u32", "cells from one row of the panel to the next"),
         Field("bits", "u32", "a power of two that no tile's columns exceed"),
+        Field("bands", "u32", "tiles that lie below each other"),
     ),
 )
 ROW_BANDS = Record(

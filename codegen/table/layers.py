@@ -37,7 +37,7 @@ def _operands(element: str, *names: str) -> tuple[Parameter, ...]:
 
 def _unfolded(name: str) -> tuple[Parameter, ...]:
     windows = Parameter(f"{name}_unfolding", "Unfolding")
-    return (*pointers(STORAGE, name), windows, *pointers("i", f"{name}_taps"))
+    return (*pointers(STORAGE, name), windows)
 
 
 def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int]) -> tuple[Kernel, ...]:

@@ -24,7 +24,9 @@ CONSTANTS = {
     "TILE": 128,
     "PATCH": 16,
     "STAGES": 3,
-    "CORRELATION_STAGES": 2,
+    "PART_LANES": 4,
+    # Rows of a convolution's panel in one stage.
+    "MOST_STAGE_ROWS": 64,
     # Which tiles a launch computes: see Tiling.cover.
     "COVER_ALL": 0,
     "COVER_BELOW": 1,

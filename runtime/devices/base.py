@@ -37,6 +37,16 @@ class Block(NamedTuple):
 PLAIN_BLOCK = Block()
 
 
+class Node(NamedTuple):
+    """Steps of a graph that run in order, after the nodes with the numbers `after`.
+
+    Each step is given a stream to queue its work on.
+    """
+
+    steps: Sequence[Callable[[object], None]]
+    after: tuple[int, ...]
+
+
 class Function(ABC):
     """A kernel that is loaded on a device."""
 
@@ -118,8 +128,8 @@ class Device(ABC):
     def function(self, image: Image, symbol: str) -> Function: ...
 
     @abstractmethod
-    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
-        """A call that queues all that the steps would, each given a stream to queue it on."""
+    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
+        """A call that queues all the nodes. Those that do not wait for each other may overlap."""
 
     @abstractmethod
     def available_bytes(self) -> int: ...

@@ -11,7 +11,7 @@ from cuda.bindings import driver
 from ..dlpack import CUDA, LEGACY_STREAM
 from ..errors import BuildError, DeviceError
 from ..shapes import round_up
-from .base import PLAIN_BLOCK, READABLE_UNIT, Block, Device, Event, Function, Image, Lane
+from .base import PLAIN_BLOCK, READABLE_UNIT, Block, Device, Event, Function, Image, Lane, Node
 from .driver import PrimaryContext, call, failure, gpus
 from .streams import (
     CudaEvent,
@@ -96,8 +96,8 @@ class CudaDevice(Device):
         overlaps = int(image.target.partition("_")[2]) >= _OVERLAPS_LAUNCHES_FROM
         return _CudaFunction(self, symbol, kernel, loaded, overlaps)
 
-    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
-        return CudaGraph(self.context, self.queue, steps)
+    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
+        return CudaGraph(self.context, self.queue, nodes)
 
     def available_bytes(self) -> int:
         return int(self.context.call(driver.cuMemGetInfo))

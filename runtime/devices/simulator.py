@@ -6,6 +6,7 @@ import ctypes
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ...generated.records import PACKET_BYTES
 from ..dlpack import CPU
 from ..errors import BuildError, DeviceError
 from ..shapes import round_up
-from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane
+from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane, Node
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
@@ -65,7 +66,16 @@ class Simulator(Device):
                     ) from error
         return _SimulatedFunction(self, symbol, _libraries[key][f"launch_{symbol}"])
 
-    def graph(self, steps: Sequence[Callable[[object], None]]) -> Callable[[], None]:
+    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
+        """The latest node that is ready goes first, so that a missing dependency shows."""
+        sorter = TopologicalSorter({number: node.after for number, node in enumerate(nodes)})
+        sorter.prepare()
+        ready: list[int] = []
+        steps: list[Callable[[object], None]] = []
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            steps += nodes[ready[-1]].steps
+            sorter.done(ready.pop())
+
         def replay() -> None:
             for step in steps:
                 step(None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from ..dlpack import LEGACY_STREAM, PER_THREAD_STREAM
-from .base import Event, Lane
+from .base import Event, Lane, Node
 from .driver import PrimaryContext, call, failure
 
 # Waiting for a whole context would spoil a capture that is under way on another thread.
@@ -97,11 +97,9 @@ class CudaLane(Lane):
 class CudaGraph:
     """Captured on a stream of its own, since the legacy stream cannot be."""
 
-    def __init__(
-        self, context: PrimaryContext, stream: Any, steps: Sequence[Callable[[object], None]]
-    ) -> None:
+    def __init__(self, context: PrimaryContext, stream: Any, nodes: Sequence[Node]) -> None:
         self._context, self._stream = context, stream
-        graph = _captured(context, steps)
+        graph = _captured(context, nodes)
         try:
             self._handle = context.call(driver.cuGraphInstantiate, graph, 0)
         finally:
@@ -112,14 +110,13 @@ class CudaGraph:
         self._context.call(driver.cuGraphLaunch, self._handle, self._stream)
 
 
-def _captured(context: PrimaryContext, steps: Sequence[Callable[[object], None]]) -> Any:
+def _captured(context: PrimaryContext, nodes: Sequence[Node]) -> Any:
     stream, mode = new_stream(context), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     try:
         with capture_lock:
             context.call(driver.cuStreamBeginCapture, stream, mode)
             try:
-                for step in steps:
-                    step(stream)
+                _queue(context, stream, nodes)
             finally:
                 status, graph = context.attempt(driver.cuStreamEndCapture, stream)
     finally:
@@ -127,3 +124,24 @@ def _captured(context: PrimaryContext, steps: Sequence[Callable[[object], None]]
     if status:
         raise failure("cuStreamEndCapture", status)
     return graph
+
+
+def _queue(context: PrimaryContext, stream: Any, nodes: Sequence[Node]) -> None:
+    """Tells the capturing stream, before each node, what its work follows."""
+    ends: list[list[Any]] = []
+
+    def follow(numbers: Iterable[int]) -> None:
+        earlier = list({int(end): end for number in numbers for end in ends[number]}.values())
+        replace = driver.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        update = driver.cuStreamUpdateCaptureDependencies
+        context.call(update, stream, earlier, None, len(earlier), replace)
+
+    for node in nodes:
+        follow(node.after)
+        for step in node.steps:
+            step(stream)
+        status, _, _, _, last, *_ = context.attempt(driver.cuStreamGetCaptureInfo, stream)
+        if status:
+            raise failure("cuStreamGetCaptureInfo", status)
+        ends.append([driver.CUgraphNode(int(one)) for one in last])
+    follow(set(range(len(nodes))).difference(*(node.after for node in nodes)))

@@ -107,7 +107,7 @@ class Memory:
                         self.store.restore(buffer)
                 for buffer in written:
                     self.store.discard_host_copy(buffer)
-                yield lambda size: hold(self._allocate(size))
+                yield lambda size: hold(self._allocate(size, read, written))
             finally:
                 self.clock += 1
                 for buffer in held:
@@ -248,9 +248,9 @@ class Memory:
             self._device.close()
             self._loans.clear()
 
-    def _allocate(self, size: int) -> Buffer:
+    def _allocate(self, size: int, read: Sequence[Buffer], written: Sequence[Buffer]) -> Buffer:
         recording = self.recording
-        if recording is not None and (spare := recording.take_spare(size)):
+        if recording is not None and (spare := recording.take_spare(size, read, written)):
             return spare
         buffer = self._from_cache(size) or self.store.create(size)
         if self._eager_free:

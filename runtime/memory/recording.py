@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from threading import get_ident
 
 from ..errors import CaptureError
-from .buffers import Buffer
+from .buffers import Buffer, cost_of
+from .dependencies import Dependencies
 
 
 class Recording:
-    def __init__(self) -> None:
-        self.steps: list[Callable[[object], None]] = []
+    """Up to `fresh_bytes` of temporaries are added so that branches need not wait for each other."""
+
+    def __init__(self, fresh_bytes: int) -> None:
+        self.dependencies = Dependencies()
+        self._fresh_bytes = fresh_bytes
         # All that the steps touch, each with one pin of the graph's; and those made for them.
         self.buffers: set[Buffer] = set()
         self.temporaries: set[Buffer] = set()
         # Temporaries that no array uses any more. Later steps may.
         self.spare: list[Buffer] = []
 
-    def take_spare(self, size: int) -> Buffer | None:
-        """The smallest that fits, unless that would waste more than it saves."""
-        fitting = (buffer for buffer in self.spare if size <= buffer.size <= 2 * size)
-        buffer = min(fitting, key=lambda buffer: buffer.size, default=None)
+    def take_spare(
+        self, size: int, read: Sequence[Buffer], written: Sequence[Buffer]
+    ) -> Buffer | None:
+        """The smallest that fits, unless that would waste more than it saves.
+
+        `read` and `written` are the other buffers of the operation that wants it.
+        """
+        fitting = [buffer for buffer in self.spare if size <= buffer.size <= 2 * size]
+        done = self.dependencies.before(read, written)[1]
+        idle = [buffer for buffer in fitting if self.dependencies.is_idle(buffer, done)]
+        if fitting and not idle and cost_of(size) <= self._fresh_bytes:
+            self._fresh_bytes -= cost_of(size)
+            return None
+        buffer = min(idle or fitting, key=lambda buffer: buffer.size, default=None)
         if buffer is not None:
             self.spare.remove(buffer)
             buffer.abandoned = False

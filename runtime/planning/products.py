@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...generated import records
 from ...generated.records import (
+    PART_LANES,
     PATCH,
     STAGES,
     THREADS,
@@ -51,7 +52,7 @@ _TINY_GRAM = (256, 64)
 # Room for the shared memory that a kernel declares itself.
 DECLARED_BYTES = 1 << 10
 _MOST_LAYERS = 1 << 16
-_PARTS_PER_THREAD = 8
+_PARTS_PER_THREAD, _SUMMING_BLOCKS, _MOST_WAYS = 4, 2, 64
 
 
 class Product(NamedTuple):
@@ -158,10 +159,15 @@ def add_parts(
     kernel: str = "add_parts",
 ) -> None:
     """`destination` is the kernel's other arguments, such as those of an outcome."""
-    ways = min(power_above(ceil_div(tiling.parts, _PARTS_PER_THREAD)), WARP)
+    runs = _part_cells(tiling) // (1 if tiling.width % PART_LANES else PART_LANES)
+    # Few cells are spread over more threads, each of which then waits for memory less often.
+    spread = max(planner.context.device.multiprocessors * THREADS * _SUMMING_BLOCKS // runs, 1)
+    ways = min(
+        power_above(ceil_div(tiling.parts, _PARTS_PER_THREAD)), power_above(spread), _MOST_WAYS
+    )
     planner.launch(
         BUILT_IN.signature(kernel, destination["out"].source.element),
-        launch_limit(planner, ceil_div(_part_cells(tiling) * ways, THREADS)),
+        launch_limit(planner, ceil_div(runs * ways, THREADS)),
         tiling=tiling,
         ways=ways,
         parts=parts,

@@ -39,22 +39,21 @@ class _Way(NamedTuple):
     block: Block
 
 
-SHAPES = [TileShape(32, 128, 3, 1.3), TileShape(64, 128, 2, 1)]
-MOST_STAGE_TAPS = 48
+SHAPES = [TileShape(32, 128, 3, 1.3), TileShape(32, 256, 2, 1.15), TileShape(64, 128, 2, 1)]
+MOST_STAGE_TAPS = records.MOST_STAGE_ROWS
 # The time of copying a cell into a panel, in multiplications by it.
 COPY_COST = 24
 SHIFTS = (False, True)
 # With fewer input channels, most of a tile of their gradient would be empty.
 _LEAST_TILED_CHANNELS = 12
-_RESERVED_BYTES = 1 << 10
+# What the driver and the kernels themselves take of a block's shared memory.
+_RESERVED_BYTES = 6 << 10
 
 
 def shared_share(planner: Planner, shape: TileShape) -> int:
     """The shared memory of each block. A card with little of it runs them one at a time."""
     whole_bytes = planner.context.device.shared_bytes
-    return (
-        whole_bytes // shape.abreast - _RESERVED_BYTES if whole_bytes > 128 << 10 else whole_bytes
-    )
+    return whole_bytes // (shape.abreast if whole_bytes > 128 << 10 else 1) - _RESERVED_BYTES
 
 
 def _row_cells(span: Span) -> int:
@@ -75,6 +74,7 @@ def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iter
         and last.reach > last.stride
         and positions * _row_cells(last) // last.outputs < MOST_CELLS
     )
+    most_bytes = planner.context.device.shared_bytes - _RESERVED_BYTES
     for shape, shifts in product(SHAPES, SHIFTS if can_shift else [False]):
         span, width = last if shifts else POINT, shape.width
         while width > PATCH and _columns(span, width) > 2 * shape.width:
@@ -90,7 +90,7 @@ def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iter
             min(fitting, MOST_STAGE_TAPS // span.window, tiling.stretch) // STEP * STEP or STEP
         )
         size = min(ceil_div(tiling.stretch, stage_rows), STAGES) * stage_rows * row_bytes
-        if columns > 2 * shape.width or size > planner.context.device.shared_bytes:
+        if columns > 2 * shape.width or size > most_bytes:
             continue
         copies = columns / (tiling.width * span.window * round_up(tiling.height, 2 * PATCH))
         time *= (shape.cost if count > shape.height else 1) + COPY_COST * copies
@@ -101,6 +101,7 @@ def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iter
                 _row_cells(span),
                 pitch_bytes // element.size,
                 max(columns - 1, STEP - 1).bit_length(),
+                tiling.tiles // tiling.across,
             ),
         )
         tiling = tiling._replace(stage_rows=stage_rows)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from ....generated.records import CORRELATION_STAGES, PATCH, THREADS, Tiling
+from ....generated.records import PATCH, STAGES, THREADS, Tiling
 from ...devices.base import Block
 from ...loader import BUILT_IN
 from ...plan import Planner
@@ -31,9 +31,7 @@ def add_filter_gradient(
         return time * (shape.cost if rows > shape.height else 1), shape, tiling
 
     _, shape, tiling = min(map(timed, SHAPES))
-    stages_rows = CORRELATION_STAGES * (
-        round_up(tiling.height, PATCH) + round_up(tiling.width, PATCH)
-    )
+    stages_rows = STAGES * (round_up(tiling.height, PATCH) + round_up(tiling.width, PATCH))
     # As turned_pitch in patch.cuh.
     padding = 8 if element.size == 2 else 4
     fitting = shared_share(planner, shape) // (stages_rows * element.size) - padding

@@ -22,9 +22,9 @@ PIECE_THREADS, MOST_TEAM = 256, MOST_THREADS
 # The share of the second-level cache that blocks which reduce are ahead of those that apply.
 LEAD_SHARE = 0.2
 # A larger sheaf would be gone from the cache anyway, so all are reduced before any is applied.
-CACHED_SHARE = 0.3
+CACHED_SHARE = 0.2
 # A larger team is a cluster, where there are any.
-CLUSTER_THREADS = 256
+CLUSTER_THREADS = 512
 
 
 def add_line_program(

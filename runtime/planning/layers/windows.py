@@ -60,7 +60,7 @@ def sliding(windows: Windows, strides: Shape = ()) -> Sliding:
         Axis(
             *(span.size, span.outputs, span.window, span.stride, span.dilation),
             *(span.before % 2**32, step % 2**32),
-            *map(any_divisor, (span.size, span.outputs, span.stride)),
+            *map(any_divisor, (span.size, span.outputs, span.window, span.stride)),
         )
         for span, step in zip(three_axes(windows), (0, 0, 0, *strides)[-3:], strict=True)
     )
