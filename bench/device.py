@@ -70,8 +70,12 @@ def sample(library: Library, result: Any) -> tuple[np.ndarray[Any, Any], int]:
     return library.to_float64(flat[:: len(flat) // _SAMPLED_CELLS | 1]), len(flat)
 
 
-def differs(found: np.ndarray[Any, Any], expected: np.ndarray[Any, Any], suffix: str) -> bool:
-    return not np.abs(found - expected).max() <= _TOLERANCES[suffix] * np.abs(expected).max()
+def differs(
+    found: np.ndarray[Any, Any], expected: np.ndarray[Any, Any], suffix: str, slack: float = 1
+) -> bool:
+    return (
+        not np.abs(found - expected).max() <= slack * _TOLERANCES[suffix] * np.abs(expected).max()
+    )
 
 
 def run_cases(

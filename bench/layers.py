@@ -141,7 +141,9 @@ def convolutions(
     name = f"{size_name(*shape)}, {filters} filters {side} x {side}"
     name += f", stride {stride}" * (stride > 1)
     targets = (Target("peer", factor) for factor in factors)
-    settings = dict(zip(("target", "double_target"), targets, strict=False))
+    settings: dict[str, Any] = dict(zip(("target", "double_target"), targets, strict=False))
+    # PyTorch's autotuning may pick a Winograd transform, which loses digits.
+    settings["slack"] = 10
     yield _layer(
         f"conv + bias + ReLU, {name}",
         [shape, w, (filters,)],

@@ -35,6 +35,8 @@ class Problem:
     group: str = "linalg"
     # For float64, if it is another.
     double_target: Target | None = None
+    # On the tolerance of the comparison with the peers.
+    slack: float = 1
     # How often the floor has the inputs read.
     reads: int = 1
     # By spelling, more inputs that are made once, as a forward pass leaves them for its gradient.

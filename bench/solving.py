@@ -66,7 +66,7 @@ def _run(
             if rate and problem.has_floor:
                 read = problem.reads * sum(_bytes(one, size) for one in hosts)
                 result.floor = (sum(cells) * size + read) / rate
-        elif any(map(differs, found, expected, [suffix] * len(found))):
+        elif any(map(partial(differs, suffix=suffix, slack=problem.slack), found, expected)):
             result.notes.append(f"{library.name} gave another result")
         result.times[library.name] = time_calls(call, library.synchronize)
     return result

@@ -2,43 +2,10 @@
 #include "convolution.cuh"
 
 // Tiles of a convolution.
-KERNEL(80) convolve_32x128_h(
-    CONSTANT Tiling tiling,
-    CONSTANT Shifting shifting,
-    __half* filters,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts,
-    __half* bias,
-    u32 activation,
-    u32 accumulate,
-    CONSTANT Operand<__half> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<32, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
-KERNEL(128) convolve_32x256_h(
-    CONSTANT Tiling tiling,
-    CONSTANT Shifting shifting,
-    __half* filters,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts,
-    __half* bias,
-    u32 activation,
-    u32 accumulate,
-    CONSTANT Operand<__half> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<32, 256>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
 KERNEL(128) convolve_64x128_h(
     CONSTANT Tiling tiling,
     CONSTANT Shifting shifting,
+    u32 bands,
     __half* filters,
     __half* x,
     CONSTANT Unfolding x_unfolding,
@@ -49,24 +16,7 @@ KERNEL(128) convolve_64x128_h(
     CONSTANT Operand<__half> out,
     CONSTANT Strides out_strides) {
   await_previous_kernel();
-  convolve<64, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
-KERNEL(255) convolve_128x128_h(
-    CONSTANT Tiling tiling,
-    CONSTANT Shifting shifting,
-    __half* filters,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts,
-    __half* bias,
-    u32 activation,
-    u32 accumulate,
-    CONSTANT Operand<__half> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<128, 128>(tiling, shifting, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
+  convolve<64, 128>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Lays filters out for those tiles.

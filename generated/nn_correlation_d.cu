@@ -3,7 +3,7 @@
 #include "folding.cuh"
 
 // Adds up what each window's gradient holds for an input cell.
-KERNEL(64) fold_d(
+KERNEL(48) fold_d(
     u32 count,
     CONSTANT Sliding sliding,
     double* windows,
@@ -14,49 +14,43 @@ KERNEL(64) fold_d(
 }
 
 // Parts of the gradient of filters.
-KERNEL(80) correlate_32x128_d(
-    CONSTANT Tiling tiling,
-    double* dy,
-    CONSTANT Unfolding dy_unfolding,
-    double* x,
-    CONSTANT Unfolding x_unfolding,
-    double* parts) {
-  await_previous_kernel();
-  correlate<32, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
-}
-
-// Parts of the gradient of filters.
 KERNEL(128) correlate_64x128_d(
     CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 right_rows,
     double* dy,
     CONSTANT Unfolding dy_unfolding,
     double* x,
     CONSTANT Unfolding x_unfolding,
     double* parts) {
   await_previous_kernel();
-  correlate<64, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
+  correlate<64, 128>(tiling, shifting, right_rows, dy, dy_unfolding, x, x_unfolding, parts);
 }
 
 // Parts of the gradient of filters.
-KERNEL(255) correlate_64x256_d(
+KERNEL(128) correlate_32x32_d(
     CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 right_rows,
     double* dy,
     CONSTANT Unfolding dy_unfolding,
     double* x,
     CONSTANT Unfolding x_unfolding,
     double* parts) {
   await_previous_kernel();
-  correlate<64, 256>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
+  correlate<32, 32>(tiling, shifting, right_rows, dy, dy_unfolding, x, x_unfolding, parts);
 }
 
 // Parts of the gradient of filters.
 KERNEL(255) correlate_128x128_d(
     CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 right_rows,
     double* dy,
     CONSTANT Unfolding dy_unfolding,
     double* x,
     CONSTANT Unfolding x_unfolding,
     double* parts) {
   await_previous_kernel();
-  correlate<128, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
+  correlate<128, 128>(tiling, shifting, right_rows, dy, dy_unfolding, x, x_unfolding, parts);
 }

@@ -3,7 +3,7 @@
 #include "folding.cuh"
 
 // Adds up what each window's gradient holds for an input cell.
-KERNEL(64) fold_h(
+KERNEL(48) fold_h(
     u32 count,
     CONSTANT Sliding sliding,
     float* windows,
@@ -14,49 +14,15 @@ KERNEL(64) fold_h(
 }
 
 // Parts of the gradient of filters.
-KERNEL(80) correlate_32x128_h(
-    CONSTANT Tiling tiling,
-    __half* dy,
-    CONSTANT Unfolding dy_unfolding,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts) {
-  await_previous_kernel();
-  correlate<32, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
-}
-
-// Parts of the gradient of filters.
 KERNEL(128) correlate_64x128_h(
     CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 right_rows,
     __half* dy,
     CONSTANT Unfolding dy_unfolding,
     __half* x,
     CONSTANT Unfolding x_unfolding,
     float* parts) {
   await_previous_kernel();
-  correlate<64, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
-}
-
-// Parts of the gradient of filters.
-KERNEL(255) correlate_64x256_h(
-    CONSTANT Tiling tiling,
-    __half* dy,
-    CONSTANT Unfolding dy_unfolding,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts) {
-  await_previous_kernel();
-  correlate<64, 256>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
-}
-
-// Parts of the gradient of filters.
-KERNEL(255) correlate_128x128_h(
-    CONSTANT Tiling tiling,
-    __half* dy,
-    CONSTANT Unfolding dy_unfolding,
-    __half* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts) {
-  await_previous_kernel();
-  correlate<128, 128>(tiling, dy, dy_unfolding, x, x_unfolding, parts);
+  correlate<64, 128>(tiling, shifting, right_rows, dy, dy_unfolding, x, x_unfolding, parts);
 }

@@ -478,17 +478,25 @@ class Unfolding(NamedTuple):
     group_step: int
     channel_step: int
     taps: int
+    positions: int
     sliding: Sliding
+    abreast: int
+    by_abreast: AnyDivisor
+    turns: int
     packed: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIII180sI",
+            "=IIIII180sI8sII",
             self.sample_step,
             self.group_step,
             self.channel_step,
             self.taps,
+            self.positions,
             self.sliding.pack(),
+            self.abreast,
+            self.by_abreast.pack(),
+            self.turns,
             self.packed,
         )
 
@@ -497,27 +505,23 @@ class Shifting(NamedTuple):
     """How the taps along a convolution's last axis share the rows of a panel, if they do."""
 
     shifts: int
+    by_shifts: AnyDivisor
     dilation: int
     stride: int
-    outputs: int
     by_outputs: AnyDivisor
-    row_cells: int
+    gap: int
     pitch: int
-    bits: int
-    bands: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=IIII8sIIII",
+            "=I8sII8sII",
             self.shifts,
+            self.by_shifts.pack(),
             self.dilation,
             self.stride,
-            self.outputs,
             self.by_outputs.pack(),
-            self.row_cells,
+            self.gap,
             self.pitch,
-            self.bits,
-            self.bands,
         )
 
 

@@ -296,24 +296,26 @@ struct Unfolding {
   u32 group_step;  // the same between groups of channels
   u32 channel_step;  // the same between channels
   u32 taps;  // in all channels of a group
+  u32 positions;  // in all images
   Sliding sliding;  // the windows
+  u32 abreast;  // threads on one row of a panel
+  AnyDivisor by_abreast;  // divides by `abreast`
+  u32 turns;  // such sets of threads in a block
   u32 packed;  // whether neighbouring positions form aligned packets
 };
-static_assert(sizeof(Unfolding) == 200);
+static_assert(sizeof(Unfolding) == 220);
 
 // How the taps along a convolution's last axis share the rows of a panel, if they do.
 struct Shifting {
   u32 shifts;  // taps that a row serves
+  AnyDivisor by_shifts;  // divides by `shifts`
   u32 dilation;  // cells from one to the next
   u32 stride;  // cells from one position to the next
-  u32 outputs;  // positions along the axis
-  AnyDivisor by_outputs;  // divides by `outputs`
-  u32 row_cells;  // that their windows span
+  AnyDivisor by_outputs;  // divides by the positions along the axis
+  u32 gap;  // more cells after the last of those
   u32 pitch;  // cells from one row of the panel to the next
-  u32 bits;  // a power of two that no tile's columns exceed
-  u32 bands;  // tiles that lie below each other
 };
-static_assert(sizeof(Shifting) == 40);
+static_assert(sizeof(Shifting) == 36);
 
 // The rows of a pooling's result, cut into one band for each block.
 struct RowBands {

@@ -1,8 +1,5 @@
 // A convolution as a tiled product: filters by positions, with the taps as the depth and the groups
 // as the stack. The images' windows exist only in shared memory.
-//
-// Neighbouring windows overlap. So a row of the panel may hold a stretch of the padded input once,
-// and serve all the taps along the last axis, each shifted a little further.
 #pragma once
 
 #include "combiners.cuh"
@@ -14,12 +11,6 @@
 // conflicts, and each ends with two pairs of neighbours.
 DEVICE u32 position_at(u32 column) {
   return column / PATCH * PATCH + column % 2 * (PATCH / 2) + column % PATCH / 2;
-}
-
-// Where a position's window starts, if the padded rows of the input are laid end to end.
-DEVICE u32 window_start(const Shifting& shifting, u32 position) {
-  const u32 row = divided(shifting.by_outputs, position);
-  return row * shifting.row_cells + (position - row * shifting.outputs) * shifting.stride;
 }
 
 // A right factor that goes through all shifts before it takes the next rows.
@@ -42,9 +33,15 @@ template <class T, class Sums> struct ShiftedPanel {
 
   DEVICE ShiftedPanel as_right(u32) const { return *this; }
   DEVICE void load(typename P::Right& factor, u32 at) const {
-    factor.gather(cells, places[at / (Sums::WARP_COLUMNS * PATCH)], shifting.pitch);
+#pragma unroll
+    for (int i = 0; i < P::Right::DEPTH * CELLS; ++i) {
+      const u32 place = places[at / (Sums::WARP_COLUMNS * PATCH)][i % CELLS];
+      factor.layers[i / CELLS].cells[i % CELLS] = (cells + 4 * (i / CELLS) * shifting.pitch)[place];
+    }
   }
-  DEVICE void advance() {
+  DEVICE void advance(u32 steps) {
+    static_assert(Sums::TEAMS == 1);
+    if (!steps) return;
     const bool is_last = ++shift == shifting.shifts;
     cells +=
         is_last ? P::STEP * shifting.pitch - (shift - 1) * shifting.dilation : shifting.dilation;
@@ -133,12 +130,13 @@ template <class T> struct Channels {
 
 // The depth counts the panel's rows, each of which serves `shifting.shifts` taps.
 template <u32 HEIGHT, u32 WIDTH, class T>
-DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* filters, const T* x,
-                     const Unfolding& unfolding, Compute<T>* parts, const T* bias, u32 activation,
-                     u32 accumulate, const Operand<T>& out, const Strides& out_strides) {
+DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, u32 bands, const T* filters,
+                     const T* x, const Unfolding& unfolding, Compute<T>* parts, const T* bias,
+                     u32 activation, u32 accumulate, const Operand<T>& out,
+                     const Strides& out_strides) {
   using Sums = TileSums<T, HEIGHT, WIDTH>;
   constexpr u32 PITCH = panel_pitch<T>(HEIGHT), CORNERS = 2 * WIDTH / THREADS;
-  const u32 row_cells = shifting.shifts * PITCH, down = shifting.bands;
+  const u32 row_cells = shifting.shifts * PITCH;
   T* const panels = launch_memory<T>();
   const auto left = [&](u32 stage) {
     return panels + stage * tiling.stage_rows * (row_cells + shifting.pitch);
@@ -147,10 +145,10 @@ DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* fi
 
   // Blocks that run together take the same positions, so that these meet in the cache.
   Job job(tiling, blockIdx.x);
-  const u32 strip = plain_quotient(job.tile, down), band = job.tile - strip * down;
+  const u32 strip = plain_quotient(job.tile, bands), band = job.tile - strip * bands;
   job.tile = band * tiling.across + strip;
   const TilePlace place(tiling, job.tile);
-  filters += ((job.layer * down + band) * tiling.depth + job.first) * row_cells;
+  filters += ((job.layer * bands + band) * tiling.depth + job.first) * row_cells;
   // A stage's taps are worked out one step before it is fetched.
   __shared__ Tap taps[STAGES][MOST_STAGE_ROWS];
   const auto work_out = [&](u32 step, u32 row) {
@@ -162,11 +160,11 @@ DEVICE void convolve(const Tiling& tiling, const Shifting& shifting, const T* fi
   const u32 first = window_start(shifting, place.column);
   const u32 last = window_start(shifting, place.column + place.width - 1) - first +
                    (shifting.shifts - 1) * shifting.dilation;
-  const Unfolder<T> unfold(unfolding, x, shifting.bits);
+  const Unfolder<T> unfold(unfolding, x, threadIdx.x);
   Corner corners[CORNERS];
 #pragma unroll
   for (u32 i = 0; i < CORNERS; ++i) {
-    corners[i] = {unfolding, job.layer, first + unfold.column + i * THREADS, true};
+    corners[i] = {unfolding, job.layer, first + unfold.column + i * THREADS};
   }
 
   ShiftedPanel<T, Sums> shifted(shifting, place);

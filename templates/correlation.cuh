@@ -6,42 +6,106 @@
 #include "tile_sums.cuh"
 #include "unfolding.cuh"
 
-// `dy` is unfolded too, by windows of one cell. A stage's length is a power of two.
+// A turned right factor whose rows each serve all shifts.
+template <class T, class Sums> struct ShiftedTaps {
+  using P = Patch<T>;
+  static constexpr int CELLS = P::Right::NEIGHBOURS, LAYERS = P::Right::DEPTH;
+  const Shifting& shifting;
+  const T* cells;
+  u32 position, places[Sums::ALONG][CELLS];
+
+  DEVICE ShiftedTaps(const Shifting& shifting, const TilePlace& tile) : shifting(shifting) {
+    const u32 first = tile.column, top = divided(shifting.by_shifts, first);
+#pragma unroll
+    for (int i = 0; i < Sums::ALONG * CELLS; ++i) {
+      u32 tap =
+          first + min(Sums::column(i / CELLS) + P::right_place(0) + i % CELLS, tile.width - 1);
+      const u32 shift = peel(shifting.shifts, shifting.by_shifts, tap);
+      places[i / CELLS][i % CELLS] =
+          ((tap - top) * shifting.pitch + shift * shifting.dilation) * sizeof(T);
+    }
+  }
+
+  // For a panel whose first position is `first`.
+  DEVICE ShiftedTaps on(const T* panel, u32 first) const {
+    ShiftedTaps placed = *this;
+    placed.cells = panel - window_start(shifting, first),
+    placed.position = first + P::Right::turned_depth();
+    return placed;
+  }
+
+  DEVICE ShiftedTaps as_right(u32) const { return *this; }
+  DEVICE void load(typename P::Right& factor, u32 at) const {
+#pragma unroll
+    for (int layer = 0; layer < LAYERS; ++layer) {
+      const T* window = cells + window_start(shifting, position + layer * P::Right::TURNED_LAYER);
+#pragma unroll
+      for (int i = 0; i < CELLS; ++i) {
+        const u32 bytes = places[at / (Sums::WARP_COLUMNS * PATCH)][i];
+        factor.layers[layer].cells[i] =
+            *reinterpret_cast<const T*>(reinterpret_cast<const char*>(window) + bytes);
+      }
+    }
+  }
+  DEVICE void advance(u32 steps) { position += steps * P::STEP; }
+};
+
+// `dy` is unfolded too, by windows of one cell.
 template <u32 HEIGHT, u32 WIDTH, class T>
-DEVICE void correlate(const Tiling& tiling, const T* dy, const Unfolding& dy_unfolding, const T* x,
-                      const Unfolding& x_unfolding, Compute<T>* parts) {
-  const u32 pitch = turned_pitch<T>(tiling.stage_rows), bits = __popc(tiling.stage_rows - 1);
-  const u32 left_rows = (tiling.height + PATCH - 1) / PATCH * PATCH;
-  const u32 stage_cells = (left_rows + (tiling.width + PATCH - 1) / PATCH * PATCH) * pitch;
+DEVICE void correlate(const Tiling& tiling, const Shifting& shifting, u32 right_rows, const T* dy,
+                      const Unfolding& dy_unfolding, const T* x, const Unfolding& x_unfolding,
+                      Compute<T>* parts) {
+  using Sums = TileSums<T, HEIGHT, WIDTH>;
+  const u32 pitch = turned_pitch<T>(tiling.stage_rows);
+  const u32 left_cells = (tiling.height + PATCH - 1) / PATCH * PATCH * pitch;
   T* const panels = launch_memory<T>();
-  const auto left = [&](u32 stage) { return panels + stage * stage_cells; };
-  const auto right = [&](u32 stage) { return left(stage) + left_rows * pitch; };
+  const auto left = [&](u32 stage) {
+    return panels + stage * (left_cells + right_rows * shifting.pitch);
+  };
+  const auto right = [&](u32 stage) { return left(stage) + left_cells; };
 
   const Job job(tiling, blockIdx.x);
   const TilePlace place(tiling, job.tile);
+  const u32 top = divided(shifting.by_shifts, place.column);
   __shared__ Tap taps[HEIGHT + WIDTH];
   for (u32 i = threadIdx.x; i < HEIGHT + WIDTH; i += THREADS) {
     taps[i] = i < HEIGHT ? Tap::numbered(dy_unfolding, place.row + i)
-                         : Tap::numbered(x_unfolding, place.column + i - HEIGHT);
+                         : Tap::numbered(x_unfolding, top + i - HEIGHT);
   }
+  const u32 rows = divided(shifting.by_shifts, place.column + place.width - 1) + 1 - top;
+  const ShiftedTaps<T, Sums> shifted(shifting, place);
+  Sums sums;
   __syncthreads();
-  const auto fetch = [&](int step, const Unfolder<T>& unfold, const Tap* taps, u32 rows, T* panel) {
-    if (unfold.first_row >= rows) return;
-    const u32 along = (step << bits) + unfold.column;
-    const Corner corner(unfold.unfolding, job.layer, job.first + along, along < job.depth);
-    unfold(corner, taps, rows, panel, pitch);
-  };
-  TileSums<T, HEIGHT, WIDTH> sums;
+
+  const auto first_of = [&](int step) { return u32(job.first) + step * tiling.stage_rows; };
   pipeline<true>(
       job.steps(tiling),
       [&](int step, u32 stage) {
-        fetch(step, {dy_unfolding, dy, bits}, taps, place.height, left(stage));
-        fetch(step, {x_unfolding, x, bits}, taps + HEIGHT, place.width, right(stage));
+        // The two are shared out from opposite ends of the block.
+        const Unfolder<T> gradients(dy_unfolding, dy, THREADS - 1 - threadIdx.x);
+        if (gradients.first_row < place.height) {
+          const Corner corner(dy_unfolding, job.layer, first_of(step) + gradients.column);
+          gradients(corner, taps, place.height, left(stage), pitch);
+        }
+        const Unfolder<T> images(x_unfolding, x, threadIdx.x);
+        if (images.first_row < rows) {
+          const u32 start = window_start(shifting, first_of(step));
+          const Corner corner(x_unfolding, job.layer, start + images.column);
+          images(corner, taps + HEIGHT, rows, right(stage), shifting.pitch);
+        }
       },
       [&](int step, u32 stage) {
-        sums.add(TurnedPanel<T>{left(stage), pitch}, TurnedPanel<T>{right(stage), pitch},
-                 job.rows(tiling, step), place.height, place.width);
+        const auto add = [&](auto factor) {
+          sums.add(TurnedPanel<T>{left(stage), pitch}, factor, job.rows(tiling, step), place.height,
+                   place.width);
+        };
+        if (shifting.shifts > 1) {
+          add(shifted.on(right(stage), first_of(step)));
+        } else {
+          add(TurnedPanel<T>{right(stage), pitch});
+        }
       });
+  if (!sums.join_teams(reinterpret_cast<Compute<T>*>(panels))) return;
   sums.for_each_patch(place.height, place.width, [&](u32 i, u32 j, const Patch<T>& patch) {
     job.keep(tiling, parts, job.stretch, i, j, patch);
   });

@@ -18,12 +18,12 @@ template <class T> DEVICE constexpr u32 panel_pitch(u32 width) {
 
 // The same for a panel whose rows run along the depth, for a multiple of 8 steps.
 template <class T> DEVICE constexpr u32 turned_pitch(u32 depth) {
-  return depth + (sizeof(T) == 2 ? 8 : 4);
+  return depth + PACKET_BYTES / sizeof(T);
 }
 
 // A thread's N neighbours from each of LAYERS rows of a panel, which lie 4 rows apart.
 template <class T, int N, int LAYERS> struct Factor {
-  static constexpr int NEIGHBOURS = N;
+  static constexpr int NEIGHBOURS = N, DEPTH = LAYERS;
   Run<T, N> layers[LAYERS];
 
   DEVICE void load(const T* place, u32 pitch) {
@@ -32,21 +32,22 @@ template <class T, int N, int LAYERS> struct Factor {
       layers[i] = *reinterpret_cast<const Run<T, N>*>(place + 4 * i * pitch);
   }
 
-  // From N places that need not be neighbours.
-  DEVICE void gather(const T* panel, const u32 (&places)[N], u32 pitch) {
-#pragma unroll
-    for (int i = 0; i < LAYERS * N; ++i) {
-      layers[i / N].cells[i % N] = (panel + 4 * (i / N) * pitch)[places[i % N]];
-    }
+  // Along a turned panel, a thread's layers are neighbours, so that one load takes both. Not so in
+  // float64, where they would then have to be moved to the registers that the instruction needs.
+  static constexpr u32 TURNED_LAYER = sizeof(T) == 8 ? 4 : 1;
+  static DEVICE u32 turned_depth() {
+    return LAYERS == 1 ? 0 : threadIdx.x % 4 * (sizeof(T) == 8 ? 1 : LAYERS);
   }
 
-  // From N rows that run along the depth. The layers are then neighbours.
   DEVICE void load_turned(const T* place, u32 pitch) {
+    constexpr int RUN = TURNED_LAYER == 1 ? LAYERS : 1;
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const auto run = *reinterpret_cast<const Run<T, LAYERS>*>(place + i * pitch);
+    for (int i = 0; i < N * LAYERS; i += RUN) {
+      const int row = i / LAYERS, layer = i % LAYERS;
+      const auto run =
+          *reinterpret_cast<const Run<T, RUN>*>(place + row * pitch + layer * TURNED_LAYER);
 #pragma unroll
-      for (int layer = 0; layer < LAYERS; ++layer) layers[layer].cells[i] = run.cells[layer];
+      for (int j = 0; j < RUN; ++j) layers[layer + j].cells[row] = run.cells[j];
     }
   }
 
@@ -67,7 +68,6 @@ template <class T> struct Patch {
   using Right = Left;
   static DEVICE u32 left_place(u32 pitch) { return threadIdx.x % 4 * pitch + row(); }
   static DEVICE u32 right_place(u32 pitch) { return left_place(pitch); }
-  static DEVICE u32 turned_depth() { return threadIdx.x % 4 * (STEP / 4); }
 
   // The instruction's rows g and g + 8 stand for 2g and 2g + 1, and its two calls take the even and
   // the odd columns. So one load serves each factor.
@@ -100,7 +100,6 @@ template <class T> struct Patch {
   static constexpr u32 STEP = 1;
   static DEVICE u32 left_place(u32) { return row(); }
   static DEVICE u32 right_place(u32) { return column(); }
-  static DEVICE u32 turned_depth() { return 0; }
 
   DEVICE void add(const Left& x, const Right& y) {
 #pragma unroll

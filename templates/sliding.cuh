@@ -17,9 +17,12 @@ struct Reach {
 struct Cover {
   int first, end;
 
-  DEVICE Cover(const Axis& axis, u32 cell) {
+  DEVICE Cover(const Axis& axis, u32 cell) : Cover(axis, cell, axis.window) {}
+
+  // `reach` is the cells from a window's first to its last.
+  DEVICE Cover(const Axis& axis, u32 cell, u32 reach) {
     const u32 padded = cell + axis.before;
-    first = divided(axis.by_stride, max(int(padded + axis.stride - axis.window), 0));
+    first = divided(axis.by_stride, max(int(padded + axis.stride - reach), 0));
     end = min(divided(axis.by_stride, padded) + 1, axis.outputs);
     first = min(first, end);
   }

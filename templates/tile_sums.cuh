@@ -6,38 +6,45 @@
 
 // A factor with one row for each step along the depth.
 template <class T, u32 PITCH> struct Panel {
+  static constexpr bool IS_TURNED = false;
   const T* cells;
 
   DEVICE Panel as_left(u32 first) const { return {cells + Patch<T>::left_place(PITCH) + first}; }
   DEVICE Panel as_right(u32 first) const { return {cells + Patch<T>::right_place(PITCH) + first}; }
   template <class F> DEVICE void load(F& factor, u32 at) const { factor.load(cells + at, PITCH); }
-  DEVICE void advance() { cells += Patch<T>::STEP * PITCH; }
+  DEVICE void advance(u32 steps) { cells += steps * Patch<T>::STEP * PITCH; }
 };
 
 // A factor whose rows run along the depth. It can only meet another such.
 template <class T> struct TurnedPanel {
+  static constexpr bool IS_TURNED = true;
   const T* cells;
   u32 pitch;
 
   DEVICE TurnedPanel from(u32 row) const {
-    return {cells + row * pitch + Patch<T>::turned_depth(), pitch};
+    return {cells + row * pitch + Patch<T>::Left::turned_depth(), pitch};
   }
   DEVICE TurnedPanel as_left(u32 first) const { return from(Patch<T>::left_place(0) + first); }
   DEVICE TurnedPanel as_right(u32 first) const { return from(Patch<T>::right_place(0) + first); }
   template <class F> DEVICE void load(F& factor, u32 at) const {
     factor.load_turned(cells + at * pitch, pitch);
   }
-  DEVICE void advance() { cells += Patch<T>::STEP; }
+  DEVICE void advance(u32 steps) { cells += steps * Patch<T>::STEP; }
 };
 
 // The warps' patches interleave, so that a tile that is only partly filled keeps them all at work.
+// A tile of 2 x 2 patches is held by every warp, as a team of its own, and they take turns along
+// the depth.
 template <class T, u32 HEIGHT = TILE, u32 WIDTH = TILE> struct TileSums {
+  static constexpr u32 TEAMS = WIDTH == 2 * PATCH ? THREADS / WARP : 1,
+                       WARPS = THREADS / WARP / TEAMS;
   static constexpr u32 ALONG = 2, WARP_COLUMNS = WIDTH / PATCH / ALONG;
-  static constexpr u32 WARP_ROWS = THREADS / WARP / WARP_COLUMNS, DOWN = HEIGHT / PATCH / WARP_ROWS;
+  static constexpr u32 WARP_ROWS = WARPS / WARP_COLUMNS, DOWN = HEIGHT / PATCH / WARP_ROWS;
   Patch<T> patches[DOWN * ALONG];
 
+  static DEVICE u32 team() { return TEAMS > 1 ? threadIdx.x / WARP : 0; }
   static DEVICE u32 row(u32 i) {
-    return (threadIdx.x / WARP / WARP_COLUMNS + WARP_ROWS * i) * PATCH;
+    return ((TEAMS > 1 ? 0 : threadIdx.x / WARP / WARP_COLUMNS) + WARP_ROWS * i) * PATCH;
   }
   static DEVICE u32 column(u32 j) {
     return (threadIdx.x / WARP % WARP_COLUMNS + WARP_COLUMNS * j) * PATCH;
@@ -64,8 +71,10 @@ template <class T, u32 HEIGHT = TILE, u32 WIDTH = TILE> struct TileSums {
   template <int ROWS, int COLUMNS, class Left, class Right>
   DEVICE void add(Left left, Right right, u32 depth) {
     using P = Patch<T>;
-#pragma unroll 2
-    for (u32 step = 0; step < (depth + P::STEP - 1) / P::STEP; ++step) {
+    // Turned panels take more addresses, which leave a small tile no registers for a second step.
+    left.advance(team()), right.advance(team());
+#pragma unroll(Left::IS_TURNED&& DOWN <= 2 ? 1 : 2)
+    for (u32 step = team(); step < (depth + P::STEP - 1) / P::STEP; step += TEAMS) {
       typename P::Right y[COLUMNS];
 #pragma unroll
       for (int j = 0; j < COLUMNS; ++j) right.load(y[j], WARP_COLUMNS * PATCH * j);
@@ -76,8 +85,32 @@ template <class T, u32 HEIGHT = TILE, u32 WIDTH = TILE> struct TileSums {
 #pragma unroll
         for (int j = 0; j < COLUMNS; ++j) patches[i * ALONG + j].add(x, y[j]);
       }
-      left.advance(), right.advance();
+      left.advance(TEAMS), right.advance(TEAMS);
     }
+  }
+
+  // Adds the teams' sums up in the first, and returns whether this is it. `scratch` is shared
+  // memory for half of them.
+  DEVICE bool join_teams(Compute<T>* scratch) {
+    constexpr int PER_PATCH = Patch<T>::ROWS * Patch<T>::COLUMNS, CELLS = DOWN * ALONG * PER_PATCH;
+    const auto sum = [&](int i) -> auto& {
+      return patches[i / PER_PATCH].sums[i % PER_PATCH / Patch<T>::COLUMNS][i % Patch<T>::COLUMNS];
+    };
+#pragma unroll 1
+    for (u32 half = TEAMS / 2; half; half /= 2) {
+      Compute<T>* const own = scratch + threadIdx.x % (half * WARP);
+      if (team() >= half && team() < 2 * half) {
+#pragma unroll
+        for (int i = 0; i < CELLS; ++i) own[i * THREADS / 2] = sum(i);
+      }
+      __syncthreads();
+      if (team() < half) {
+#pragma unroll
+        for (int i = 0; i < CELLS; ++i) sum(i) += own[i * THREADS / 2];
+      }
+      __syncthreads();
+    }
+    return team() == 0;
   }
 
   // Calls `visit(row, column, patch)` for each of the warp's patches that reaches into a tile.

@@ -1,5 +1,8 @@
 // Copies the windows of images into a panel, with a row for each tap and a column for each
 // position. A tap is one cell of a window in one channel.
+//
+// Neighbouring windows overlap. So a row may instead hold a stretch of the padded input once, and
+// serve all the taps along the last axis, each shifted a little further.
 #pragma once
 
 #include "sliding.cuh"
@@ -31,31 +34,37 @@ struct Corner {
 
   DEVICE Corner() {}
 
-  DEVICE Corner(const Unfolding& unfolding, u32 group, u32 position, bool live) {
-    offset = group * unfolding.group_step;
-#pragma unroll
-    for (int i = 2; i >= 0; --i) {
+  DEVICE Corner(const Unfolding& unfolding, u32 group, u32 position) {
+    const bool exists = position < unfolding.positions;
+    offset = group * unfolding.group_step, places[0] = 0;
+    const auto along = [&](int i) {
       const Axis& axis = unfolding.sliding.axes[i];
       places[i] = peel_output(axis, position) * axis.stride - axis.before;
       offset += places[i] * axis.step;
-    }
+    };
+    along(2);
+    if (!unfolding.packed) along(1), along(0);
     offset += position * unfolding.sample_step;
-    if (!live) places[0] = -OUTSIDE;
+    if (!exists) places[0] = -OUTSIDE;
   }
 };
 
-// A thread's share of a panel whose rows have 2^bits columns or fewer. It keeps to one position, or
-// to one packet of them.
+// Where a position's window starts, if the padded rows of the input are laid end to end.
+DEVICE u32 window_start(const Shifting& shifting, u32 position) {
+  return position * shifting.stride + divided(shifting.by_outputs, position) * shifting.gap;
+}
+
+// A thread's share of a panel. It keeps to one column, or to one packet of them.
 template <class T> struct Unfolder {
   static constexpr u32 LANES = PACKET_BYTES / sizeof(T), BATCH = 4;
   const Unfolding& unfolding;
   const T* x;
   u32 column, first_row, row_step;
 
-  DEVICE Unfolder(const Unfolding& unfolding, const T* x, u32 bits) : unfolding(unfolding), x(x) {
-    const u32 lanes = unfolding.packed ? LANES : 1, cell = threadIdx.x * lanes;
-    column = cell & ((1 << bits) - 1), first_row = (cell >> bits) * BATCH;
-    row_step = max(THREADS * lanes >> bits, 1u) * BATCH;
+  DEVICE Unfolder(const Unfolding& unfolding, const T* x, u32 thread) : unfolding(unfolding), x(x) {
+    column = peel(unfolding.abreast, unfolding.by_abreast, thread) * (unfolding.packed ? LANES : 1);
+    first_row = thread < unfolding.turns ? thread * BATCH : OUTSIDE,
+    row_step = unfolding.turns * BATCH;
   }
 
   // The taps and the panel go on to a multiple of BATCH rows. What lies outside is copied as 0.
@@ -78,7 +87,7 @@ template <class T> struct Unfolder {
 #pragma unroll
       for (u32 i = 0; i < BATCH; ++i) {
         bool inside = true;
-        // Packets have windows of one cell, so only the first axis can mark them as outside.
+        // Packets have one axis and windows of one cell, so only the mark of OUTSIDE counts.
 #pragma unroll
         for (int axis = 0; axis < (N > 1 ? 1 : 3); ++axis) {
           inside &= corner.places[axis] + batch[i].steps[axis] < unfolding.sliding.axes[axis].size;

@@ -33,7 +33,11 @@ UNFOLDING = Record(
         Field("group_step", "u32", "the same between groups of channels"),
         Field("channel_step", "u32", "the same between channels"),
         Field("taps", "u32", "in all channels of a group"),
+        Field("positions", "u32", "in all images"),
         Field("sliding", SLIDING, "the windows"),
+        Field("abreast", "u32", "threads on one row of a panel"),
+        Field("by_abreast", ANY_DIVISOR, "divides by `abreast`"),
+        Field("turns", "u32", "such sets of threads in a block"),
         Field("packed", "u32", "whether neighbouring positions form aligned packets"),
     ),
 )
@@ -42,14 +46,12 @@ SHIFTING = Record(
     "How the taps along a convolution's last axis share the rows of a panel, if they do.",
     (
         Field("shifts", "u32", "taps that a row serves"),
+        Field("by_shifts", ANY_DIVISOR, "divides by `shifts`"),
         Field("dilation", "u32", "cells from one to the next"),
         Field("stride", "u32", "cells from one position to the next"),
-        Field("outputs", "u32", "positions along the axis"),
-        Field("by_outputs", ANY_DIVISOR, "divides by `outputs`"),
-        Field("row_cells", "u32", "that their windows span"),
+        Field("by_outputs", ANY_DIVISOR, "divides by the positions along the axis"),
+        Field("gap", "u32", "more cells after the last of those"),
         Field("pitch", "u32", "cells from one row of the panel to the next"),
-        Field("bits", "u32", "a power of two that no tile's columns exceed"),
-        Field("bands", "u32", "tiles that lie below each other"),
     ),
 )
 ROW_BANDS = Record(

@@ -8,19 +8,14 @@ from . import cellwise
 from .cellwise import cellwise_kernel
 from .lines import OPERATIONS as LINE_OPERATIONS, TOTAL
 from .matrices import ADD_PARTS
-from .precisions import FLOATS, INT64, compute_size
+from .precisions import DOUBLE_AND_SINGLE, FLOATS, INT64, compute_size
 from .records import PACKET_BYTES
 from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 from .sparse import CSR_PRODUCTS, PRODUCTS, SAMPLE, SPREAD
 
 # A tile's height and width, and the registers that leave room for several blocks.
-CONVOLVE_SHAPES = {(32, 128): 80, (32, 256): 128, (64, 128): 128, (128, 128): ALL_REGISTERS}
-CORRELATE_SHAPES = {
-    (32, 128): 80,
-    (64, 128): 128,
-    (64, 256): ALL_REGISTERS,
-    (128, 128): ALL_REGISTERS,
-}
+CONVOLVE_SHAPES = {(64, 128): 128, (32, 128): 80, (32, 256): 128}
+CORRELATE_SHAPES = {(64, 128): 128, (32, 32): 128, (128, 128): ALL_REGISTERS}
 # What a thread of a line program holds of all its inputs together.
 LINE_BYTES = 128
 DROPOUT_LANES = 4
@@ -28,7 +23,7 @@ DROPOUT_LANES = 4
 _BY_NAME = {one.name: one.kernels for one in (*cellwise.OPERATIONS, *LINE_OPERATIONS)}
 _TILING, _PARTS = Parameter("tiling", "Tiling"), Parameter("parts", "pointer", COMPUTE)
 _FINISH = (*pointers(STORAGE, "bias"), *numbers("activation", "accumulate"), *matrix("out"))
-_SLIDING = Parameter("sliding", "Sliding")
+_SLIDING, _SHIFTING = Parameter("sliding", "Sliding"), Parameter("shifting", "Shifting")
 
 
 def _operands(element: str, *names: str) -> tuple[Parameter, ...]:
@@ -41,14 +36,18 @@ def _unfolded(name: str) -> tuple[Parameter, ...]:
 
 
 def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int]) -> tuple[Kernel, ...]:
+    """The 16-bit types get only the first shape, since cuDNN takes their large work."""
     return tuple(
         replace(
             kernel,
             name=f"{kernel.name}_{height}x{width}",
             function=f"{kernel.name}<{height}, {width}>",
-            variants=tuple(Variant(precision, registers=registers) for precision in FLOATS),
+            variants=tuple(
+                Variant(precision, registers=registers)
+                for precision in (DOUBLE_AND_SINGLE if turn else FLOATS)
+            ),
         )
-        for (height, width), registers in shapes.items()
+        for turn, ((height, width), registers) in enumerate(shapes.items())
     )
 
 
@@ -61,7 +60,7 @@ CONVOLVE = (
         _convolving(
             "convolve",
             "Tiles of a convolution",
-            *(_TILING, Parameter("shifting", "Shifting"), *pointers(STORAGE, "filters")),
+            *(_TILING, _SHIFTING, *numbers("bands"), *pointers(STORAGE, "filters")),
             *(*_unfolded("x"), _PARTS, *_FINISH),
         ),
         CONVOLVE_SHAPES,
@@ -84,7 +83,7 @@ CORRELATE = _tiled(
         "nn_correlation",
         "correlation.cuh",
         "Parts of the gradient of filters",
-        (_TILING, *_unfolded("dy"), *_unfolded("x"), _PARTS),
+        (_TILING, _SHIFTING, *numbers("right_rows"), *_unfolded("dy"), *_unfolded("x"), _PARTS),
     ),
     CORRELATE_SHAPES,
 )
@@ -97,6 +96,7 @@ FOLD = forwarding(
         *(*numbers("count"), _SLIDING, *pointers(COMPUTE, "windows")),
         *(*numbers("accumulate"), *_operands(STORAGE, "out")),
     ),
+    registers=48,
 )
 
 

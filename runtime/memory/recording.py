@@ -11,7 +11,7 @@ from .dependencies import Dependencies
 
 
 class Recording:
-    """Up to `fresh_bytes` of temporaries are added so that branches need not wait for each other."""
+    """Up to `fresh_bytes` of temporaries are added, so that branches need not wait in line."""
 
     def __init__(self, fresh_bytes: int) -> None:
         self.dependencies = Dependencies()

@@ -49,11 +49,9 @@ def check(record, call, dtype, layouts=("plain",), function=None, **options):
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         expected = call.to(record.reference)
         scale = record.scale and call.to(record.scale)
-        if record.rounded_by_library and options.get("impl") == "library" and dtype.itemsize == 2:
-            half_step = (
-                float(ml_dtypes.finfo(dtype).eps) / 2 * abs(call.to(record.rounded_by_library))
-            )
-            scale = scale + half_step / (record.ulps * np.finfo(np.float32).eps)
+    ulps = record.ulps
+    if record.library_rounds_parts and options.get("impl") == "library" and dtype.itemsize == 2:
+        ulps += float(ml_dtypes.finfo(dtype).eps) / 2 / float(np.finfo(np.float32).eps)
     moved = on_device(call, dtype, layouts)
     if record.creates and not hasattr(function, "kernels"):
         options["dtype"] = dtype
@@ -61,5 +59,5 @@ def check(record, call, dtype, layouts=("plain",), function=None, **options):
     if record.name == "setitem":
         result = moved.arguments[0]
     result_type = np.dtype(np.int64) if record.name in COUNTING else dtype
-    assert_matches(result, expected, result_type, record.ulps, scale, record.zero_signs)
+    assert_matches(result, expected, result_type, ulps, scale, record.zero_signs)
     return result

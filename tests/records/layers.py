@@ -26,6 +26,7 @@ CONVOLUTIONS = [
     ((5, 17, 8, 8), (9, 17, 1, 1), {}),
     ((2, 5, 7, 5), (70, 5, 1, 1), {"stride": 2}),
     ((2, 3, 5, 6), (3, 1, 3, 3), {"groups": 3, "padding": 1}),
+    ((2, 2, 13, 16), (3, 2, 3, 4), {"stride": (2, 3), "dilation": (4, 2), "padding": 2}),
     ((1, 140, 2, 3), (3, 140, 2, 2), {}),
     ((2, 8, 3, 150), (3, 8, 1, 5), {"padding": (0, 2)}),
     ((3, 8, 9, 21), (3, 8, 2, 7), {"stride": (1, 2), "padding": (0, 3)}),
@@ -86,10 +87,6 @@ def conv_samples(rng):
         bias, activation = rng.normal(size=shape[0]) if turn % 3 else None, (None, "relu")[turn % 2]
         calls.append(call(x, w, bias, activation=activation, **x_option, **w_option))
     return calls
-
-
-def bare_convolution(x, w, bias=None, activation=None, **settings):
-    return reference.conv(x, w, **settings) * (bias is not None)
 
 
 def data_samples(rng):
@@ -233,7 +230,7 @@ LAYERS = [
         (Call(X, None), TypeError, "w must be"),
         (Call(X, sparse(np.ones((4, 18)))), ValueError, "needs w_shape"),
         (Call(sparse(np.ones((2, 91))), W, x_shape=X.shape), ValueError, r"\(2, 91\).*x_shape"),
-        rounded_by_library=bare_convolution,
+        library_rounds_parts=True,
     ),
     summing(
         "conv_backward_data",
@@ -242,6 +239,7 @@ LAYERS = [
         [Call(with_specials((1, 2, 3, 3)), np.ones((2, 1, 2, 2)), (1, 1, 7, 6), stride=2)],
         (Call(X, W, X.shape), ValueError, r"dy has shape.*x of shape.*needs \(2, 4, 4, 4\)"),
         (Call(Y, W, (2, 3, -6, 5)), ValueError, "negative"),
+        library_rounds_parts=True,
     ),
     summing(
         "conv_backward_filter",

@@ -54,7 +54,7 @@ class Record:
     takes_out: bool = True
     creates: bool = False
     has_impls: bool = False
-    rounded_by_library: Callable | None = None  # a value on the way that it stores in 16 bits
+    library_rounds_parts: bool = False  # to 16 bits, once before it adds the rest or a bias
     accumulates: bool = False
     module: object = rt
 

@@ -8,108 +8,74 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ....generated import records
-from ....generated.records import PATCH, STAGES, THREADS, Shifting, Strides, Tiling
+from ....generated.records import MOST_STAGE_ROWS, PATCH, STAGES, THREADS, Strides, Tiling
 from ...devices.base import Block
 from ...launch import Address, Fixed
 from ...loader import BUILT_IN
 from ...plan import Planner
 from ...shapes import ceil_div, offset_of, round_up
+from ..boxes import SECTOR_BYTES
 from ..products import STEP, add_parts, new_parts, panel_bytes, stretched, tiles_of
-from ..regions import any_divisor, whole
+from ..regions import whole
 from .finishing import Finishing
-from .tensors import MOST_CELLS, Tensor, compact, converted, copy_of, new_tensor, require_countable
-from .unfolding import unfolded
-from .windows import POINT, Span, Windows, sliding
+from .tensors import Tensor, compact, converted, copy_of, new_tensor, require_countable
+from .unfolding import Shifts, TileShape, most_shared_bytes, shapes_for, unfolded
+from .windows import Span, Windows, sliding
 
-
-class TileShape(NamedTuple):
-    """`abreast` blocks share a multiprocessor. `cost` is the relative time of a multiplication."""
-
-    height: int
-    width: int
-    abreast: int
-    cost: float
+SHAPES = [TileShape(64, 128, 2, 1), TileShape(32, 128, 3, 1.15), TileShape(32, 256, 2, 1.05)]
+# In the time of a multiplication: copying a cell to a panel.
+COPY_COST = 24
+# Of a block that takes more than its share of the shared memory.
+_CROWDING_COST = 1.3
+# With fewer input channels, most of a tile of their gradient would be empty.
+_LEAST_TILED_CHANNELS = 12
 
 
 class _Way(NamedTuple):
     time: float
     shape: TileShape
     tiling: Tiling
-    shifting: Shifting
+    shifts: Shifts
+    pitch: int
     block: Block
 
 
-SHAPES = [TileShape(32, 128, 3, 1.3), TileShape(32, 256, 2, 1.15), TileShape(64, 128, 2, 1)]
-MOST_STAGE_TAPS = records.MOST_STAGE_ROWS
-# The time of copying a cell into a panel, in multiplications by it.
-COPY_COST = 24
-SHIFTS = (False, True)
-# With fewer input channels, most of a tile of their gradient would be empty.
-_LEAST_TILED_CHANNELS = 12
-# What the driver and the kernels themselves take of a block's shared memory.
-_RESERVED_BYTES = 6 << 10
-
-
-def shared_share(planner: Planner, shape: TileShape) -> int:
-    """The shared memory of each block. A card with little of it runs them one at a time."""
-    whole_bytes = planner.context.device.shared_bytes
-    return whole_bytes // (shape.abreast if whole_bytes > 128 << 10 else 1) - _RESERVED_BYTES
-
-
-def _row_cells(span: Span) -> int:
-    return (span.outputs - 1) * span.stride + span.reach
-
-
-def _columns(span: Span, positions: int) -> int:
-    """The most cells that consecutive positions need of a row of the panel."""
-    crossings = ceil_div(positions - 1, span.outputs)
-    return (positions - 1) * span.stride + span.reach + crossings * max(span.reach - span.stride, 0)
-
-
 def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iterator[_Way]:
-    """Each shape of tile, with a row of the panel for each tap or for all along the last axis."""
+    """Each shape of tile, with and without shared rows."""
     (groups, count, *taps), element = filters.shape, filters.element
-    can_shift = (
-        last.window > 1
-        and last.reach > last.stride
-        and positions * _row_cells(last) // last.outputs < MOST_CELLS
-    )
-    most_bytes = planner.context.device.shared_bytes - _RESERVED_BYTES
-    for shape, shifts in product(SHAPES, SHIFTS if can_shift else [False]):
-        span, width = last if shifts else POINT, shape.width
-        while width > PATCH and _columns(span, width) > 2 * shape.width:
-            width -= PATCH
-        rows = round_up(prod(taps) // span.window, STEP)
-        tiling = tiles_of(groups, count, rows, positions, shape.height, width)
-        columns = _columns(span, tiling.width)
-        pitch_bytes = panel_bytes(round_up(columns, 32 // element.size), element)
-        row_bytes = span.window * panel_bytes(shape.height, element) + pitch_bytes
-        time, tiling = stretched(planner, tiling, element, 1, shape.abreast, span.window)
-        fitting = shared_share(planner, shape) // (STAGES * row_bytes)
-        stage_rows = (
-            min(fitting, MOST_STAGE_TAPS // span.window, tiling.stretch) // STEP * STEP or STEP
-        )
-        size = min(ceil_div(tiling.stretch, stage_rows), STAGES) * stage_rows * row_bytes
-        if columns > 2 * shape.width or size > most_bytes:
+    for shape, shifts in product(
+        shapes_for("convolve", element, SHAPES), Shifts.possible(last, positions)
+    ):
+        # A block's threads keep the corners of twice a tile's positions.
+        widths = range(shape.width, 0, -PATCH)
+        width = next((one for one in widths if shifts.columns(one) <= 2 * shape.width), 0)
+        if not width:
             continue
-        copies = columns / (tiling.width * span.window * round_up(tiling.height, 2 * PATCH))
-        time *= (shape.cost if count > shape.height else 1) + COPY_COST * copies
-        time *= 1.3 if size > shared_share(planner, shape) else 1
-        shifting = Shifting(
-            *(span.window, span.dilation, span.stride, span.outputs, any_divisor(span.outputs)),
-            *(
-                _row_cells(span),
-                pitch_bytes // element.size,
-                max(columns - 1, STEP - 1).bit_length(),
-                tiling.tiles // tiling.across,
-            ),
+        rows = round_up(prod(taps) // shifts.count, STEP)
+        tiling = tiles_of(groups, count, rows, positions, shape.height, width)
+        time, tiling = stretched(planner, tiling, element, 1, shape.abreast, shifts.count)
+        columns, share = shifts.columns(tiling.width), shape.shared_bytes(planner)
+        pitch_bytes = panel_bytes(round_up(columns, SECTOR_BYTES // element.size), element)
+        row_bytes = shifts.count * panel_bytes(shape.height, element) + pitch_bytes
+        most_rows = min(
+            share // (STAGES * row_bytes), MOST_STAGE_ROWS // shifts.count, tiling.stretch
         )
-        tiling = tiling._replace(stage_rows=stage_rows)
-        yield _Way(time, shape, tiling, shifting, Block(THREADS, size))
+        tiling = tiling._replace(stage_rows=most_rows // STEP * STEP or STEP)
+        size = (
+            min(ceil_div(tiling.stretch, tiling.stage_rows), STAGES) * tiling.stage_rows * row_bytes
+        )
+        if size <= most_shared_bytes(planner):
+            copies = columns / (tiling.width * shifts.count * round_up(tiling.height, 2 * PATCH))
+            time *= (shape.cost_at(count) + COPY_COST * copies) * (
+                _CROWDING_COST if size > share else 1
+            )
+            yield _Way(
+                time, shape, tiling, shifts, pitch_bytes // element.size, Block(THREADS, size)
+            )
 
 
 def _add_packing(planner: Planner, filters: Tensor, way: _Way) -> Address:
-    tiling, shifts, element = way.tiling, way.shifting.shifts, filters.element
+    tiling, shifts, element = way.tiling, way.shifts.count, filters.element
     pitch = panel_bytes(way.shape.height, element) // element.size
     count = tiling.layers * tiling.tiles // tiling.across * tiling.depth * shifts * pitch
     require_countable(planner.operation, "the padded copy of w", count)
@@ -153,22 +119,20 @@ def _add_tiles(
     out: Tensor,
 ) -> None:
     """`filters` is (group, filter), and then the axes of the taps."""
-    *outer, last = windows
-    way = min(_ways(planner, filters, last, out.size // out.shape[1]))
-    _, shape, tiling, shifting, block = way
-    if shifting.shifts > 1:
-        last = Span(last.size, before=last.before, after=_row_cells(last) - last.size - last.before)
+    way = min(_ways(planner, filters, windows[-1], out.size // out.shape[1]))
+    _, shape, tiling, shifts, pitch, block = way
     parts = new_parts(planner, tiling, x.element) if tiling.parts > 1 else None
     destination = _destination(planner, out, finishing)
     planner.launch(
-        BUILT_IN.signature(f"convolve_{shape.height}x{shape.width}", x.element),
+        shape.signature("convolve", x.element),
         tiling.jobs,
         block,
         tiling=tiling,
-        shifting=shifting,
+        shifting=shifts.record(pitch),
+        bands=tiling.tiles // tiling.across,
         filters=_add_packing(planner, filters, way),
         parts=parts or Fixed(0),
-        **unfolded(planner, "x", x, tiling.layers, (*outer, last), shifting.shifts == 1),
+        **unfolded(planner, "x", x, tiling.layers, windows, tiling.width, shifts),
         **destination,
     )
     if parts:
@@ -219,6 +183,7 @@ def add_data_gradient(
     w = w if w.stride_of(tap_axes) else copy_of(planner, w)
     matrix = w.laid_out((w.shape[0], taps), (w.strides[0], w.stride_of(tap_axes) or 0))
     filters = _by_group(matrix, groups).picked([0, 2, 1])
+    require_countable(planner.operation, "a channel's windows", prod(w.shape[2:] + dy.shape[2:]))
     gradients = new_tensor(planner, wide, (dy.shape[0], groups * taps, *dy.shape[2:]))
     points = tuple(map(Span, dy.shape[2:]))
     _add_tiles(planner, converted(planner, dy, wide), filters, points, Finishing(), gradients)

@@ -18,12 +18,12 @@ from ..regions import any_divisor, fits_index_map, whole
 from .tensors import Tensor, copy_of, require_countable, writing
 
 # Of the blocks that share a line which one cannot hold.
-PIECE_THREADS, MOST_TEAM = 256, MOST_THREADS
+PIECE_THREADS = 256
 # The share of the second-level cache that blocks which reduce are ahead of those that apply.
 LEAD_SHARE = 0.2
 # A larger sheaf would be gone from the cache anyway, so all are reduced before any is applied.
 CACHED_SHARE = 0.2
-# A larger team is a cluster, where there are any.
+# The largest block where there are clusters. With one of twice that, nothing overlaps its waits.
 CLUSTER_THREADS = 512
 
 
@@ -104,11 +104,11 @@ def _teams(
     cells = signature.lanes * signature.packets
     team = power_above(ceil_div(length, cells))
     blocks = MOST_CLUSTER if inputs and planner.context.function(signature).has_clusters else 1
-    most = MOST_TEAM * blocks
+    most = MOST_THREADS if blocks == 1 else CLUSTER_THREADS * blocks
     if neighbours > 1 and team * neighbours > most >= team * SECTOR_BYTES // size:
         neighbours = most // team
     is_held = team * neighbours <= most
-    if is_held and team * neighbours <= max(CLUSTER_THREADS, most // blocks**2):
+    if team * neighbours <= most // blocks:
         # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
         wanted = max(ceil_div(device.multiprocessors * THREADS, lines), 2 * (neighbours == 1))
         useful = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
