@@ -36,11 +36,12 @@ template <class C> struct Exponentiating {
       state.largest = fmax(state.largest, x[i]);
     }
     state.largest = team.largest(state.largest);
-    for_live_cells(x, team.valid, [&](int i) {
-      const C power = exp(x[i] -= state.shift());
-      state.sum += power;
-      if (!logarithm) x[i] = power;
-    });
+    const C shift = state.shift();
+    if (logarithm) {
+      for_live_cells(x, team.valid, [&](int i) { state.sum += exp(x[i] -= shift); });
+    } else {
+      for_live_cells(x, team.valid, [&](int i) { state.sum += x[i] = exp(x[i] - shift); });
+    }
     return {state.largest, team.sum(state.sum)};
   }
 
@@ -56,7 +57,7 @@ template <class C> struct Exponentiating {
 
 template <class C> struct Softmax : Exponentiating<C> {
   DEVICE auto conclude(u32, const Exponentials<C>& state, bool) const {
-    const C scale = this->logarithm ? 1 : 1 / state.sum;
+    const C scale = this->logarithm ? 1 : reciprocal(state.sum);
     const C offset = this->logarithm ? -log(state.sum) : 0;
     return [=](C x, C, u32) { return fma(x, scale, offset); };
   }
@@ -137,9 +138,9 @@ template <class T> struct CrossEntropy : Exponentiating<Compute<T>> {
       } else if (label != ignored) {
         report_index(label, classes, fault);
       }
-      losses[line] = loss / C(count);
+      losses[line] = loss * reciprocal(C(count));
     }
-    const C share = 1 / C(count), scale = share / state.sum;
+    const C share = reciprocal(C(count)), scale = share * reciprocal(state.sum);
     return [=, own = u32(label)](C power, C, u32 cell) {
       return counts ? fma(power, scale, cell == own ? -share : C(0)) : C(0);
     };

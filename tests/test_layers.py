@@ -342,6 +342,39 @@ def test_gradients_repeat(context, dtype, route):
     assert len({gradients() for _ in range(50)}) == 1
 
 
+@pytest.mark.on_gpu
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "settings"),
+    [
+        ((33, 90, 27, 29), (30, 90, 1, 1), {}),
+        ((40, 3, 50, 51), (30, 3, 3, 3), {"padding": 1}),
+        ((9, 40, 30, 31), (50, 40, 3, 2), {"padding": 1}),
+        ((9, 40, 30, 31), (50, 40, 3, 2), {"padding": ((0, 1), (2, 0))}),
+        ((9, 40, 30, 31), (40, 1, 3, 3), {"groups": 40}),
+    ],
+)
+def test_the_default_routes_of_large_convolutions(context, dtype, x_shape, w_shape, settings):
+    """Few cells are not 0, so that every sum is exact in each precision."""
+    rng = np.random.default_rng(0)
+
+    def few(shape, share):
+        return rng.choice([-1.0, 0.0, 1.0], shape, p=[share, 1 - 2 * share, share])
+
+    x, w, bias = few(x_shape, 0.02), few(w_shape, 0.3), few(w_shape[0], 0.3)
+    y = reference.conv(x, w, bias, activation="relu", **settings)
+    dy = few(y.shape, 0.02)
+    for layout in ("plain", "spread"):
+        given = [place(rounded(one, dtype), layout) for one in (x, w, bias, dy)]
+        assert_matches(
+            nn.conv(*given[:3], activation="relu", **settings), y, dtype, zero_signs=False
+        )
+        for name, other, shape in [("data", 1, x_shape), ("filter", 0, w_shape)]:
+            name, out = f"conv_backward_{name}", place(np.ones(shape, dtype), layout)
+            getattr(nn, name)(given[3], given[other], shape, **settings, out=out, accumulate=True)
+            expected = getattr(reference, name)(dy, (x, w)[other], shape, **settings)
+            assert_matches(out, expected + 1, dtype, zero_signs=False)
+
+
 def test_out_may_overlap_an_input(context):
     host, w = drawn(np.float64, (2, 3, 5, 5), (3, 3, 3, 3))
     for _ in range(2):

@@ -10,6 +10,7 @@ import numpy as np
 from ..array import Array, ArrayLike
 from ..csr import CsrMatrix
 from ..dispatch import operation
+from ..dtypes import FLOAT32, FLOAT64
 from ..linalg.products import MatrixLike
 from ..operations.outcomes import Impl
 from ..operations.shape import reshape
@@ -18,6 +19,7 @@ from ..planning.layers.convolution import add_convolution, add_data_gradient
 from ..planning.layers.correlation import add_filter_gradient
 from ..planning.layers.cudnn_convolution import add_library_convolution
 from ..planning.layers.finishing import Finishing, finished
+from ..planning.layers.stacked import add_mixing, add_mixing_gradient
 from ..planning.layers.windows import Windows, outputs_of
 from ..shapes import Shape, ShapeLike, as_shape, integer
 from . import sparse_weights
@@ -25,12 +27,13 @@ from .layer import Layer
 from .roles import Role, SparseBatch, is_sparse
 from .settings import Activation, Padding, PerAxis, activation_code, windows_over
 from .sparse_weights import as_csr, shape_of
-from .work import Call, Work
+from .work import Add, Call, Route, Work
 
 # Multiplications below which a call's time is that of starting it.
 _BRIEF = 1 << 26
 # Of a group's filters and of their cells. Tiles would be almost empty.
 _TINY_GROUP = 128
+_FEW_CHANNELS, _LARGE_PLANE, _PART_SHARE = 8, 512, 32
 
 
 class _Geometry(NamedTuple):
@@ -70,12 +73,27 @@ class _Geometry(NamedTuple):
     def is_pointwise(self) -> bool:
         return self.groups == 1 and all(span.is_pointwise for span in self.windows)
 
-    def suits_library(self, call: Call) -> bool:
-        """cuDNN has the 16-bit tensor cores, and kernels for groups of very few channels."""
-        is_narrow = call.element is not call.element.compute
-        is_sliver = self.groups > 1 and prod(self.w_shape) < self.groups * _TINY_GROUP
-        work = prod(self.y_shape) * prod(self.w_shape[1:])
-        return work > _BRIEF // _TINY_GROUP if is_sliver else is_narrow and work > _BRIEF
+    @property
+    def multiplications(self) -> int:
+        return prod(self.y_shape) * prod(self.w_shape[1:])
+
+    @property
+    def is_first_layer(self) -> bool:
+        return self.groups == 1 and self.x_shape[1] < _FEW_CHANNELS
+
+    def route(self, call: Call, by_cudnn: Add, by_cublas: Add | None) -> Route | None:
+        """The libraries have the 16-bit tensor cores, and cuDNN has kernels for tiny groups.
+
+        `by_cublas` is given where it wins on a large 1 x 1 convolution.
+        """
+        if self.groups > 1 and prod(self.w_shape) < self.groups * _TINY_GROUP:
+            return Route("cudnn", by_cudnn) if self.multiplications * _TINY_GROUP > _BRIEF else None
+        if self.multiplications <= _BRIEF or self.is_first_layer:
+            return None
+        is_plain = self.is_pointwise and self.y_shape[2:] == self.x_shape[2:]
+        if by_cublas and is_plain and prod(self.x_shape[2:]) >= _LARGE_PLANE:
+            return Route("cublas", by_cublas)
+        return Route("cudnn", by_cudnn) if call.element is not call.element.compute else None
 
 
 def _forward(call: Call, activation: Any, *settings: Any) -> Work:
@@ -90,8 +108,13 @@ def _forward(call: Call, activation: Any, *settings: Any) -> Work:
         with finished(planner, Finishing(t["bias"], code), t["out"], False) as product:
             add_library_convolution(planner, "forward", t["x"], t["w"], *how, product)
 
+    def by_cublas(planner: Planner, t: dict[str, Any]) -> None:
+        with finished(planner, Finishing(t["bias"], code), t["out"], True) as product:
+            add_mixing(planner, t["w"].picked([0, 1]), t["x"], product)
+
     result, cuts = {"out": call.result(geometry.y_shape)}, {"x": 0, "out": 0}
-    return Work(result, by_kernel, by_library, cuts, geometry.suits_library(call))
+    route = geometry.route(call, by_library, by_cublas if call.element.size == 2 else None)
+    return Work(result, by_kernel, by_library, cuts, route)
 
 
 def _backward_data(call: Call, x_shape: Any, *settings: Any) -> Work:
@@ -105,8 +128,12 @@ def _backward_data(call: Call, x_shape: Any, *settings: Any) -> Work:
     def by_library(planner: Planner, t: dict[str, Any]) -> None:
         add_library_convolution(planner, "backward_data", t["w"], t["dy"], *how, t["out"])
 
+    def by_cublas(planner: Planner, t: dict[str, Any]) -> None:
+        add_mixing(planner, t["w"].picked([1, 0]), t["dy"], t["out"])
+
     result, cuts = {"out": call.result(geometry.x_shape)}, {"dy": 0, "out": 0}
-    return Work(result, by_kernel, by_library, cuts, geometry.suits_library(call))
+    route = geometry.route(call, by_library, by_cublas if call.element is not FLOAT32 else None)
+    return Work(result, by_kernel, by_library, cuts, route)
 
 
 def _backward_filter(call: Call, w_shape: Any, *settings: Any) -> Work:
@@ -120,8 +147,20 @@ def _backward_filter(call: Call, w_shape: Any, *settings: Any) -> Work:
     def by_library(planner: Planner, t: dict[str, Any]) -> None:
         add_library_convolution(planner, "backward_filter", t["x"], t["dy"], *how, t["out"])
 
+    def by_cublas(planner: Planner, t: dict[str, Any]) -> None:
+        add_mixing_gradient(planner, t["dy"], t["x"], t["out"])
+
+    # Each image's product goes through memory, and 16 bits would round it.
+    (count, channels, *plane), filters = geometry.x_shape, geometry.w_shape[0]
+    has_small_parts = min(channels, filters) * _PART_SHARE <= prod(plane) and count >= _PART_SHARE
+    suits_cublas = call.element is FLOAT64 and has_small_parts
     result, cuts = {"out": call.result(geometry.w_shape)}, {"dy": 0, "x": 0}
-    return Work(result, by_kernel, by_library, cuts, geometry.suits_library(call))
+    route = geometry.route(call, by_library, by_cublas if suits_cublas else None)
+    # The small tile that suits a first layer exists for the wider types alone.
+    widens = (
+        geometry.is_first_layer and geometry.multiplications > _BRIEF and call.impl != "library"
+    )
+    return Work(result, by_kernel, by_library, cuts, route, widens=widens)
 
 
 _FORWARD = Layer("conv", _forward, {"x": Role.DATA, "w": Role.DATA, "bias": Role.OPTIONAL})

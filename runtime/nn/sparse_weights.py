@@ -20,7 +20,7 @@ from ..operations.results import delivered
 from ..plan import Planner
 from ..planning.layers.correlation import add_filter_gradient
 from ..planning.layers.finishing import Finishing
-from ..planning.layers.pointwise import (
+from ..planning.layers.sparse import (
     add_picked,
     add_pointwise,
     add_sampled,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from ..context import Context
@@ -24,20 +24,25 @@ from .roles import Role
 Add: TypeAlias = Callable[[Planner, dict[str, Any]], None]
 
 
+class Route(NamedTuple):
+    library: str
+    add: Add
+
+
 class Work(NamedTuple):
     """What to do for operands of some forms.
 
     `cuts` gives, for operands and results, the axis along which the work can go in chunks. A
-    result that has none is the sum of the chunks'. `of_nothing` fills the results if the first
-    operand is empty, or is None if the kernels see to that. With `widens`, 16-bit operands go
-    through float32.
+    result that has none is the sum of the chunks'. The default takes `preferred` if that library is
+    there and can do the case. `of_nothing` fills the results if the first operand is empty, or is
+    None if the kernels see to that. With `widens`, 16-bit operands go through float32.
     """
 
     results: Mapping[str, Form]
     by_kernel: Add
     by_library: Add | None = None
     cuts: Mapping[str, int] = {}
-    prefers_library: bool = False
+    preferred: Route | None = None
     of_nothing: float | None = 0.0
     widens: bool = False
 
@@ -92,15 +97,15 @@ class Job(NamedTuple):
     def planned(self) -> tuple[Planner, list[Address]]:
         """With the addresses of the results, or else of the first operand."""
         work, impl = self.work, self.call.impl
-        wants_library = impl == "library" or (
-            impl is None and work.prefers_library and self.call.context.handles.has("cudnn")
-        )
-        if wants_library and work.by_library:
-            try:
-                return self._planned(work.by_library)
-            except UnsupportedError:
-                if impl == "library":
-                    raise
+        if impl == "library" and work.by_library:
+            return self._planned(work.by_library)
+        if (
+            impl is None
+            and work.preferred
+            and self.call.context.handles.has(work.preferred.library)
+        ):
+            with suppress(UnsupportedError):
+                return self._planned(work.preferred.add)
         return self._planned(work.by_kernel)
 
     def _planned(self, add: Add) -> tuple[Planner, list[Address]]:

@@ -1,9 +1,12 @@
 """The layers in NumPy. A gradient is the adjoint of the same gathering that its layer does."""
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
+summed = partial(np.einsum, optimize=True)
 ACTIVATIONS = {
     None: lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -59,7 +62,7 @@ def conv(x, w, bias=None, stride=1, padding=0, dilation=1, groups=1, activation=
     at = places(x.shape, w.shape[2:], stride, padding, dilation)
     positions, taps = at[..., 0].size, at.shape[-1]
     windows = grouped(gathered(x, at), 1, groups, (positions, taps))
-    y = np.einsum("ngcpt,gkct->ngkp", windows, grouped(w, 0, groups, (w.shape[1], taps)))
+    y = summed("ngcpt,gkct->ngkp", windows, grouped(w, 0, groups, (w.shape[1], taps)))
     y = y.reshape(len(x), len(w), positions) + (0 if bias is None else bias[:, None])
     return ACTIVATIONS[activation](y).reshape(len(x), len(w), *at.shape[:-1])
 
@@ -68,7 +71,7 @@ def conv_backward_data(dy, w, x_shape, stride=1, padding=0, dilation=1, groups=1
     w = full(w, w_shape)
     at = places(x_shape, w.shape[2:], stride, padding, dilation)
     filters = grouped(w, 0, groups, (w.shape[1], at.shape[-1]))
-    windows = np.einsum("ngkp,gkct->ngcpt", grouped(dy, 1, groups, [at[..., 0].size]), filters)
+    windows = summed("ngkp,gkct->ngcpt", grouped(dy, 1, groups, [at[..., 0].size]), filters)
     return scattered(windows.reshape(*x_shape[:2], *at.shape), at, x_shape)
 
 
@@ -77,7 +80,7 @@ def conv_backward_filter(dy, x, w_shape, stride=1, padding=0, dilation=1, groups
     at = places(x.shape, w_shape[2:], stride, padding, dilation)
     positions = at[..., 0].size
     windows = grouped(gathered(x, at), 1, groups, (positions, at.shape[-1]))
-    sums = np.einsum("ngkp,ngcpt->gkct", grouped(dy, 1, groups, [positions]), windows)
+    sums = summed("ngkp,ngcpt->gkct", grouped(dy, 1, groups, [positions]), windows)
     return sums.reshape(w_shape)
 
 

@@ -27,8 +27,9 @@ SHAPES = [TileShape(64, 128, 2, 1), TileShape(32, 128, 3, 1.15), TileShape(32, 2
 COPY_COST = 24
 # Of a block that takes more than its share of the shared memory.
 _CROWDING_COST = 1.3
-# With fewer input channels, most of a tile of their gradient would be empty.
-_LEAST_TILED_CHANNELS = 12
+# A tile takes as long for one channel of a gradient as for a patch of them. In that time for each
+# filter, folding a channel takes this much, and the second for each filter.
+_FOLD_COST, _FOLD_COST_PER_FILTER = 4, 1 / 20
 
 
 class _Way(NamedTuple):
@@ -51,21 +52,21 @@ def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iter
         width = next((one for one in widths if shifts.columns(one) <= 2 * shape.width), 0)
         if not width:
             continue
-        rows = round_up(prod(taps) // shifts.count, STEP)
+        rows = round_up(prod(taps) // shifts.taps, STEP)
         tiling = tiles_of(groups, count, rows, positions, shape.height, width)
-        time, tiling = stretched(planner, tiling, element, 1, shape.abreast, shifts.count)
+        time, tiling = stretched(planner, tiling, element, 1, shape.abreast, shifts.taps)
         columns, share = shifts.columns(tiling.width), shape.shared_bytes(planner)
         pitch_bytes = panel_bytes(round_up(columns, SECTOR_BYTES // element.size), element)
-        row_bytes = shifts.count * panel_bytes(shape.height, element) + pitch_bytes
+        row_bytes = shifts.taps * panel_bytes(shape.height, element) + pitch_bytes
         most_rows = min(
-            share // (STAGES * row_bytes), MOST_STAGE_ROWS // shifts.count, tiling.stretch
+            share // (STAGES * row_bytes), MOST_STAGE_ROWS // shifts.taps, tiling.stretch
         )
         tiling = tiling._replace(stage_rows=most_rows // STEP * STEP or STEP)
         size = (
             min(ceil_div(tiling.stretch, tiling.stage_rows), STAGES) * tiling.stage_rows * row_bytes
         )
         if size <= most_shared_bytes(planner):
-            copies = columns / (tiling.width * shifts.count * round_up(tiling.height, 2 * PATCH))
+            copies = columns / (tiling.width * shifts.taps * round_up(tiling.height, 2 * PATCH))
             time *= (shape.cost_at(count) + COPY_COST * copies) * (
                 _CROWDING_COST if size > share else 1
             )
@@ -75,7 +76,7 @@ def _ways(planner: Planner, filters: Tensor, last: Span, positions: int) -> Iter
 
 
 def _add_packing(planner: Planner, filters: Tensor, way: _Way) -> Address:
-    tiling, shifts, element = way.tiling, way.shifts.count, filters.element
+    tiling, shifts, element = way.tiling, way.shifts.taps, filters.element
     pitch = panel_bytes(way.shape.height, element) // element.size
     count = tiling.layers * tiling.tiles // tiling.across * tiling.depth * shifts * pitch
     require_countable(planner.operation, "the padded copy of w", count)
@@ -167,8 +168,11 @@ def add_data_gradient(
     planner: Planner, dy: Tensor, w: Tensor, windows: Windows, groups: int, out: Tensor
 ) -> None:
     """With strides of 1 it is a convolution too. Otherwise each window's gradient is folded in."""
-    is_wide = w.shape[1] >= _LEAST_TILED_CHANNELS or all(span.is_pointwise for span in windows)
-    if is_wide and all(span.stride == 1 for span in windows):
+    filters, channels = w.shape[0] // groups, w.shape[1]
+    is_wide = (
+        channels >= PATCH or channels * (_FOLD_COST + filters * _FOLD_COST_PER_FILTER) >= filters
+    )
+    if all(span.stride == 1 and (is_wide or span.is_pointwise) for span in windows):
         opposite = tuple(
             one._replace(
                 size=one.outputs, before=one.reach - 1 - one.before, after=one.reach - 1 - one.after
@@ -182,11 +186,11 @@ def add_data_gradient(
     w, tap_axes = converted(planner, w, wide), range(1, len(w.shape))
     w = w if w.stride_of(tap_axes) else copy_of(planner, w)
     matrix = w.laid_out((w.shape[0], taps), (w.strides[0], w.stride_of(tap_axes) or 0))
-    filters = _by_group(matrix, groups).picked([0, 2, 1])
+    by_tap = _by_group(matrix, groups).picked([0, 2, 1])
     require_countable(planner.operation, "a channel's windows", prod(w.shape[2:] + dy.shape[2:]))
     gradients = new_tensor(planner, wide, (dy.shape[0], groups * taps, *dy.shape[2:]))
     points = tuple(map(Span, dy.shape[2:]))
-    _add_tiles(planner, converted(planner, dy, wide), filters, points, Finishing(), gradients)
+    _add_tiles(planner, converted(planner, dy, wide), by_tap, points, Finishing(), gradients)
     planner.launch(
         BUILT_IN.signature("fold", out.element),
         ceil_div(out.size, THREADS),

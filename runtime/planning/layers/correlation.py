@@ -46,7 +46,7 @@ def _turned_pitch(length: int, element: ElementType) -> int:
 @lru_cache(maxsize=256)
 def _pitch(shifts: Shifts, length: int, element: ElementType) -> int:
     """That of the right panel. If its rows are shared, the one with the fewest bank conflicts."""
-    if shifts.count == 1:
+    if shifts.taps == 1:
         return _turned_pitch(length, element)
     banks, (_, window, stride, dilation, *_) = min(LINE_BYTES // element.size, WARP), shifts.span
 
@@ -77,9 +77,9 @@ def _ways(planner: Planner, element: ElementType, last: Span, *sizes: int) -> It
         least = shape.height * shape.width * element.compute.size * 4 * (shape.width == 2 * PATCH)
         for shifts, length in product(Shifts.possible(last, positions), LENGTHS):
             rows = round_up(tiling.width, PATCH)
-            if shifts.count > 1:
+            if shifts.taps > 1:
                 # Stages must start on whole packets.
-                rows = round_up(ceil_div(tiling.width - 1, shifts.count) + 1, 2 * _ROWS_AT_ONCE)
+                rows = round_up(ceil_div(tiling.width - 1, shifts.taps) + 1, 2 * _ROWS_AT_ONCE)
             columns = shifts.columns(length)
             left_cells = left_rows * _turned_pitch(length, element)
             if columns > THREADS or (length > STEP and length >= 2 * tiling.stretch):

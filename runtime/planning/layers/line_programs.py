@@ -25,6 +25,7 @@ LEAD_SHARE = 0.2
 CACHED_SHARE = 0.2
 # The largest block where there are clusters. With one of twice that, nothing overlaps its waits.
 CLUSTER_THREADS = 512
+LEAST_TEAM = 4
 
 
 def add_line_program(
@@ -110,7 +111,9 @@ def _teams(
     is_held = team * neighbours <= most
     if team * neighbours <= most // blocks:
         # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
-        wanted = max(ceil_div(device.multiprocessors * THREADS, lines), 2 * (neighbours == 1))
+        wanted = max(
+            ceil_div(device.multiprocessors * THREADS, lines), LEAST_TEAM * (neighbours == 1)
+        )
         useful = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
         team = max(team, min(power_above(wanted), useful))
         threads = max(team * neighbours, THREADS)

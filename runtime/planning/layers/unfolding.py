@@ -64,7 +64,7 @@ class Shifts(NamedTuple):
         return [cls(POINT), shared] if overlaps and is_countable else [cls(POINT)]
 
     @property
-    def count(self) -> int:
+    def taps(self) -> int:
         return self.span.window
 
     @property
@@ -112,7 +112,7 @@ def unfolded(
     )
     if packed:
         windows, spatial = (Span(plane),), [1]
-    elif shifts.count > 1:
+    elif shifts.taps > 1:
         *outer, (size, *_, before, _) = windows
         windows = (*outer, Span(size, before=before, after=shifts.row_cells - size - before))
     abreast = min(ceil_div(shifts.columns(tile_positions), lanes if packed else 1), THREADS)
