@@ -15,18 +15,28 @@ import click
 from precast import runtime as rt
 from precast.runtime.devices.driver import gpus
 
-from . import device, graphs, layers, lenet, memory, problems, processes, report, solving, work
+from . import (
+    device,
+    graphs,
+    layers,
+    lenet,
+    lstm,
+    memory,
+    problems,
+    processes,
+    report,
+    solving,
+    work,
+)
 from .libraries import PEERS, CompiledTorch, Library, Vendor
 from .results import Result
 
-GROUPS = ("start", "calls", "dense", "linalg", "layers", "memory", "graphs", "build")
+GROUPS = ("start", "calls", "dense", "linalg", "layers", "lstm", "memory", "graphs", "build")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
-@click.option(
-    "--match", default="", help="Only the calls, dense, linalg and layers rows that match."
-)
+@click.option("--match", default="", help="Of the timed operations, only those that match.")
 @click.option("--seed", type=int, help="Also time odd, tall, wide and tiny shapes from this seed.")
 @click.option(
     "--precision", "suffixes", multiple=True, type=click.Choice("dfhb"), default=("f", "d")
@@ -97,6 +107,7 @@ def _measure(
     cases = [case for case in every if case.group in groups and pattern.search(case.name)]
     posed = [*problems.listed_problems(), *(() if seed is None else problems.seeded_problems(seed))]
     posed += [*layers.listed_layers(), *(() if seed is None else layers.seeded_layers(seed))]
+    posed += [*lstm.listed_lstms(), *(() if seed is None else lstm.seeded_lstms(seed))]
     posed = [one for one in posed if one.group in groups and pattern.search(one.name)]
     trains = "layers" in groups and pattern.search("LeNet training step")
     if not (cases or posed or trains) and not {"memory", "graphs"} & set(groups):

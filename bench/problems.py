@@ -33,8 +33,10 @@ class Problem:
     # The spellings of libraries that lack the operation.
     lacking: tuple[str, ...] = ()
     group: str = "linalg"
-    # For float64, if it is another.
+    # For float64 and for the 16-bit types, if they have others.
     double_target: Target | None = None
+    narrow_target: Target | None = None
+    captured: bool = False
     # On the tolerance of the comparison with the peers.
     slack: float = 1
     # How often the floor has the inputs read.

@@ -29,7 +29,7 @@ def run_problems(
         inputs = problem.inputs()
         for suffix in suffixes:
             # The peers have neither solvers nor sparse products in all the 16-bit types.
-            if problem.compiles or BY_SUFFIX[suffix].size > 2:
+            if problem.compiles or problem.group != "linalg" or BY_SUFFIX[suffix].size > 2:
                 able = [one for one in libraries if one.supports(suffix) and _takes(one, problem)]
                 yield _run(problem, inputs, suffix, able, rate)
 
@@ -45,7 +45,9 @@ def _takes(library: Library, problem: Problem) -> bool:
 def _run(
     problem: Problem, hosts: list[Any], suffix: str, libraries: list[Library], rate: float | None
 ) -> Result:
-    target = (suffix == "d" and problem.double_target) or problem.target
+    target = {8: problem.double_target, 2: problem.narrow_target}.get(
+        BY_SUFFIX[suffix].size
+    ) or problem.target
     result = Result(problem.group, problem.name, suffix, {}, None, target, problem.listed)
     expected, size = None, BY_SUFFIX[suffix].size
     for library in libraries:
@@ -68,7 +70,8 @@ def _run(
                 result.floor = (sum(cells) * size + read) / rate
         elif any(map(partial(differs, suffix=suffix, slack=problem.slack), found, expected)):
             result.notes.append(f"{library.name} gave another result")
-        result.times[library.name] = time_calls(call, library.synchronize)
+        timed = library.capture(call)[0] if problem.captured else call
+        result.times[library.name] = time_calls(timed, library.synchronize)
     return result
 
 

@@ -12,7 +12,17 @@ from .model import Precision
 # library reads from the host, in the precision of the arithmetic. "ints" is a list on the host, and
 # "structs" an array there of the library's struct.
 Kind = Literal[
-    "pointer", "cells", "enum", "int", "long", "size", "double", "scalar", "ints", "structs"
+    "pointer",
+    "cells",
+    "enum",
+    "flags",
+    "int",
+    "long",
+    "size",
+    "double",
+    "scalar",
+    "ints",
+    "structs",
 ]
 _PYTHON_TYPES = {
     "pointer": "binding.Pointer",
@@ -25,6 +35,7 @@ _C_TYPES = {
     "pointer": "c_void_p",
     "cells": "c_void_p",
     "enum": "c_int",
+    "flags": "c_uint",
     "int": "c_int",
     "long": "c_int64",
     "size": "c_size_t",

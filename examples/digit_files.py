@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 HELD_OUT_SHARE, LEAST_SIDE = 5, 4
+SEPARATORS = ",;\t"
 IDX_BYTES = b"\0\0\x08"
 
 
@@ -51,9 +52,14 @@ def checked(images: Any, labels: Any) -> Digits:
         raise ValueError(f"an image of shape {images.shape[1:]} is no grey square of 4 x 4 or more")
     if images.dtype.kind not in "buif" or not np.isfinite(images).all():
         raise ValueError("some pixels are no finite numbers")
+    labels = labels.astype(float)
     if (wrong := ~np.isin(labels, range(10))).any():
-        raise ValueError(f"labels must be 0 to 9, not {labels[wrong][0]!r}")
-    return Digits(images.reshape(-1, 1, side, side), labels.ravel().astype(np.int64))
+        raise ValueError(f"labels must be 0 to 9, not {labels[wrong][0]:g}")
+    if labels.min() == labels.max():
+        raise ValueError(f"all labels are {labels.min():g}, so there is nothing to learn")
+    return Digits(
+        images.reshape(-1, 1, side, side).astype(np.float32), labels.ravel().astype(np.int64)
+    )
 
 
 def _opener(path: Path) -> Any:
@@ -76,15 +82,22 @@ def _read_archive(path: Path) -> tuple[Digits, Digits]:
 
 
 def _read_table(path: Path) -> Digits:
-    """The label comes first, unless a header names the last column label, class or target."""
     with _opener(path)(path, "rt", encoding="utf-8-sig") as text:
-        lines = [line for line in text if line.strip()]
+        lines = [row for line in text if (row := line.rstrip(SEPARATORS + " \n"))]
     if not lines:
         raise ValueError("it is empty")
-    names = [cell.strip("\"' \n").lower() for cell in lines[0].split(",")]
-    has_header = any(name[:1].isalpha() and name not in ("nan", "inf") for name in names)
-    table = np.loadtxt(lines[has_header:], np.float32, delimiter=",", quotechar='"', ndmin=2)
-    column = -1 if names[-1] in ("label", "class", "target") else 0
+    separator = max(SEPARATORS, key=lines[0].count)
+    names = [cell.strip("\"' ").lower() for cell in lines[0].split(separator)]
+    is_numbering = names == list(map(str, range(len(names))))
+    has_header = (
+        is_numbering
+        or (names[0][:1].isalpha() and names[0] not in ("nan", "inf"))
+        or names[-1].isalpha()
+    )
+    table = np.loadtxt(lines[has_header:], "f", None, separator, quotechar='"', ndmin=2)
+    # The label stands first or last. The corner pixels are the same in nearly every image.
+    first, last = (len(set(one)) * (set(one) <= set(range(10))) for one in table.T[[0, -1]])
+    column = -1 if last > max(first, 1) else 0
     return checked(np.delete(table, column, axis=1), table[:, column])
 
 

@@ -57,8 +57,8 @@ def accuracy(model: LeNet, digits: Digits) -> float:
 def main(path: Path | None, epochs: int, batch: int, rate: float, precision: str) -> None:
     """Train on MNIST from a file, or by default on scikit-learn's 8 x 8 digits.
 
-    The file may be Keras's mnist.npz, a .csv table with the label and the pixels of an image in
-    each row, or train-images-idx3-ubyte[.gz] with its labels beside it. Unless it has a test set, a
+    The file may be Keras's mnist.npz, a .csv table with an image in each row and its label first or
+    last, or train-images-idx3-ubyte[.gz] with its labels beside it. Unless it has a test set, a
     fifth of the images is held out.
     """
     with reported_errors(), rt.Context(precision=precision) as context:
@@ -67,11 +67,9 @@ def main(path: Path | None, epochs: int, batch: int, rate: float, precision: str
             parts = split(checked(data.images, data.target))
         else:
             parts = read_digits(path)
-        if not len(parts[0].labels):
-            raise ValueError("there must be at least two images")
         mean, spread = float(parts[0].images.mean()), float(parts[0].images.std()) or 1.0
         training, held_out = (
-            Digits(rt.asarray((images.astype(np.float32) - mean) / spread), rt.asarray(labels))
+            Digits(rt.asarray((images - mean) / spread), rt.asarray(labels))
             for images, labels in parts
         )
         model, count = LeNet(training.images.shape[-1], seed=0), len(training.labels)

@@ -83,7 +83,9 @@ def read_images(path: Path) -> Any:
 
     with Image.open(path) as file:
         picture = ImageOps.exif_transpose(file)
-        if picture.mode.startswith("I"):
+        if picture.mode in ("I", "F"):
+            raise ValueError(f"{path} has 32-bit pixels, whose range is unknown; save 8 or 16 bits")
+        if picture.mode.startswith("I;16"):
             # Converting would clip 16-bit grey to white.
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         full = round(SIDE / CROPPED_SHARE)

@@ -23,6 +23,15 @@ SOFTMAX_ACCURATE = 1
 SOFTMAX_LOG = 2
 SOFTMAX_MODE_CHANNEL = 1
 BATCHNORM_SPATIAL = 1
+LSTM = 2
+RNN_ALGO_STANDARD = 0
+RNN_SINGLE_INP_BIAS = 1
+UNIDIRECTIONAL = 0
+LINEAR_INPUT = 0
+RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED = 1
+FWD_MODE_INFERENCE = 0
+FWD_MODE_TRAINING = 1
+WGRAD_MODE_ADD = 0
 CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0
 CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
 CONVOLUTION_FWD_ALGO_GEMM = 2
@@ -206,6 +215,147 @@ def create_activation_descriptor() -> binding.Owner:
         new_descriptor,
     )
     return binding.Owner(new_descriptor.value, _create_activation_descriptor_destroyer)
+
+
+_create_rnn_descriptor = binding.Function(
+    LIBRARY,
+    "cudnnCreateRNNDescriptor",
+    ctypes.POINTER(ctypes.c_void_p),
+)
+_create_rnn_descriptor_destroyer = binding.Function(
+    LIBRARY,
+    "cudnnDestroyRNNDescriptor",
+    ctypes.c_void_p,
+)
+
+
+def create_rnn_descriptor() -> binding.Owner:
+    """An unset descriptor."""
+    new_descriptor = ctypes.c_void_p()
+    _create_rnn_descriptor(
+        new_descriptor,
+    )
+    return binding.Owner(new_descriptor.value, _create_rnn_descriptor_destroyer)
+
+
+_create_rnn_data_descriptor = binding.Function(
+    LIBRARY,
+    "cudnnCreateRNNDataDescriptor",
+    ctypes.POINTER(ctypes.c_void_p),
+)
+_create_rnn_data_descriptor_destroyer = binding.Function(
+    LIBRARY,
+    "cudnnDestroyRNNDataDescriptor",
+    ctypes.c_void_p,
+)
+
+
+def create_rnn_data_descriptor() -> binding.Owner:
+    """An unset descriptor."""
+    new_descriptor = ctypes.c_void_p()
+    _create_rnn_data_descriptor(
+        new_descriptor,
+    )
+    return binding.Owner(new_descriptor.value, _create_rnn_data_descriptor_destroyer)
+
+
+_get_rnn_weight_space_size = binding.Function(
+    LIBRARY,
+    "cudnnGetRNNWeightSpaceSize",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_size_t),
+)
+
+
+def get_rnn_weight_space_size(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+) -> int:
+    """The bytes of all its weights."""
+    new_weight_space_size = ctypes.c_size_t()
+    _get_rnn_weight_space_size(
+        handle,
+        rnn_desc,
+        new_weight_space_size,
+    )
+    return new_weight_space_size.value
+
+
+_get_rnn_weight_params = binding.Function(
+    LIBRARY,
+    "cudnnGetRNNWeightParams",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_void_p),
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_void_p),
+)
+
+
+def get_rnn_weight_params(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+    pseudo_layer: int,
+    weight_space_size: int,
+    weight_space: binding.Pointer,
+    lin_layer_id: int,
+    m_desc: binding.Pointer,
+    b_desc: binding.Pointer,
+) -> tuple[int, int]:
+    """The addresses of one gate's matrix and bias among those."""
+    new_m_addr = ctypes.c_void_p()
+    new_b_addr = ctypes.c_void_p()
+    _get_rnn_weight_params(
+        handle,
+        rnn_desc,
+        binding.int32(pseudo_layer),
+        weight_space_size,
+        weight_space,
+        binding.int32(lin_layer_id),
+        m_desc,
+        new_m_addr,
+        b_desc,
+        new_b_addr,
+    )
+    return new_m_addr.value or 0, new_b_addr.value or 0
+
+
+_get_rnn_temp_space_sizes = binding.Function(
+    LIBRARY,
+    "cudnnGetRNNTempSpaceSizes",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_size_t),
+    ctypes.POINTER(ctypes.c_size_t),
+)
+
+
+def get_rnn_temp_space_sizes(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+    fwd_mode: int,
+    x_desc: binding.Pointer,
+) -> tuple[int, int]:
+    """The bytes of scratch memory, and of what training keeps for the backward pass."""
+    new_work_space_size = ctypes.c_size_t()
+    new_reserve_space_size = ctypes.c_size_t()
+    _get_rnn_temp_space_sizes(
+        handle,
+        rnn_desc,
+        fwd_mode,
+        x_desc,
+        new_work_space_size,
+        new_reserve_space_size,
+    )
+    return new_work_space_size.value, new_reserve_space_size.value
 
 
 _get_tensor_size_in_bytes = binding.Function(

@@ -6,6 +6,311 @@ import ctypes
 from . import binding
 from .cudnn import LIBRARY
 
+_set_rnn_descriptor_v8 = binding.Function(
+    LIBRARY,
+    "cudnnSetRNNDescriptor_v8",
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_uint,
+)
+
+
+def set_rnn_descriptor_v8(
+    rnn_desc: binding.Pointer,
+    algo: int,
+    cell_mode: int,
+    bias_mode: int,
+    dir_mode: int,
+    input_mode: int,
+    math_type: int,
+    input_size: int,
+    hidden_size: int,
+    proj_size: int,
+    num_layers: int,
+    dropout_desc: binding.Pointer,
+    aux_flags: int,
+) -> None:
+    """Sets a recurrent layer's kind and sizes."""
+    _set_rnn_descriptor_v8(
+        rnn_desc,
+        algo,
+        cell_mode,
+        bias_mode,
+        dir_mode,
+        input_mode,
+        0,  # CUDNN_DATA_FLOAT
+        0,  # CUDNN_DATA_FLOAT
+        math_type,
+        binding.int32(input_size),
+        binding.int32(hidden_size),
+        binding.int32(proj_size),
+        binding.int32(num_layers),
+        dropout_desc,
+        aux_flags,
+    )
+
+
+_set_rnn_data_descriptor = binding.Function(
+    LIBRARY,
+    "cudnnSetRNNDataDescriptor",
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.POINTER(ctypes.c_int),
+    ctypes.c_void_p,
+)
+
+
+def set_rnn_data_descriptor(
+    rnn_data_desc: binding.Pointer,
+    layout: int,
+    max_seq_length: int,
+    batch_size: int,
+    vector_size: int,
+    seq_length_array: binding.Integers,
+    padding_fill: binding.Pointer,
+) -> None:
+    """Sets the sizes of a batch of sequences."""
+    _set_rnn_data_descriptor(
+        rnn_data_desc,
+        0,  # CUDNN_DATA_FLOAT
+        layout,
+        binding.int32(max_seq_length),
+        binding.int32(batch_size),
+        binding.int32(vector_size),
+        binding.int32_array(seq_length_array),
+        padding_fill,
+    )
+
+
+_rnn_forward = binding.Function(
+    LIBRARY,
+    "cudnnRNNForward",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+)
+
+
+def rnn_forward(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+    fwd_mode: int,
+    dev_seq_lengths: binding.Pointer,
+    x_desc: binding.Pointer,
+    x: int,
+    y_desc: binding.Pointer,
+    y: int,
+    h_desc: binding.Pointer,
+    hx: int,
+    hy: int,
+    c_desc: binding.Pointer,
+    cx: int,
+    cy: int,
+    weight_space_size: int,
+    weight_space: binding.Pointer,
+    work_space_size: int,
+    work_space: binding.Pointer,
+    reserve_space_size: int,
+    reserve_space: binding.Pointer,
+) -> None:
+    """All steps of a recurrent layer."""
+    _rnn_forward(
+        handle,
+        rnn_desc,
+        fwd_mode,
+        dev_seq_lengths,
+        x_desc,
+        x,
+        y_desc,
+        y,
+        h_desc,
+        hx,
+        hy,
+        c_desc,
+        cx,
+        cy,
+        weight_space_size,
+        weight_space,
+        work_space_size,
+        work_space,
+        reserve_space_size,
+        reserve_space,
+    )
+
+
+_rnn_backward_data_v8 = binding.Function(
+    LIBRARY,
+    "cudnnRNNBackwardData_v8",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+)
+
+
+def rnn_backward_data_v8(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+    dev_seq_lengths: binding.Pointer,
+    y_desc: binding.Pointer,
+    y: int,
+    dy: int,
+    x_desc: binding.Pointer,
+    dx: int,
+    h_desc: binding.Pointer,
+    hx: int,
+    dhy: int,
+    dhx: int,
+    c_desc: binding.Pointer,
+    cx: int,
+    dcy: int,
+    dcx: int,
+    weight_space_size: int,
+    weight_space: binding.Pointer,
+    work_space_size: int,
+    work_space: binding.Pointer,
+    reserve_space_size: int,
+    reserve_space: binding.Pointer,
+) -> None:
+    """The gradients of its input and first state. It changes the reserve space."""
+    _rnn_backward_data_v8(
+        handle,
+        rnn_desc,
+        dev_seq_lengths,
+        y_desc,
+        y,
+        dy,
+        x_desc,
+        dx,
+        h_desc,
+        hx,
+        dhy,
+        dhx,
+        c_desc,
+        cx,
+        dcy,
+        dcx,
+        weight_space_size,
+        weight_space,
+        work_space_size,
+        work_space,
+        reserve_space_size,
+        reserve_space,
+    )
+
+
+_rnn_backward_weights_v8 = binding.Function(
+    LIBRARY,
+    "cudnnRNNBackwardWeights_v8",
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_void_p,
+)
+
+
+def rnn_backward_weights_v8(
+    handle: binding.Pointer,
+    rnn_desc: binding.Pointer,
+    add_grad: int,
+    dev_seq_lengths: binding.Pointer,
+    x_desc: binding.Pointer,
+    x: int,
+    h_desc: binding.Pointer,
+    hx: int,
+    y_desc: binding.Pointer,
+    y: int,
+    weight_space_size: int,
+    dweight_space: binding.Pointer,
+    work_space_size: int,
+    work_space: binding.Pointer,
+    reserve_space_size: int,
+    reserve_space: binding.Pointer,
+) -> None:
+    """After that, adds the gradient of its weights."""
+    _rnn_backward_weights_v8(
+        handle,
+        rnn_desc,
+        add_grad,
+        dev_seq_lengths,
+        x_desc,
+        x,
+        h_desc,
+        hx,
+        y_desc,
+        y,
+        weight_space_size,
+        dweight_space,
+        work_space_size,
+        work_space,
+        reserve_space_size,
+        reserve_space,
+    )
+
+
 _set_tensor_nd_descriptor = binding.Function(
     LIBRARY,
     "cudnnSetTensorNdDescriptor",

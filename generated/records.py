@@ -36,6 +36,10 @@ QUAD = 4
 MOST_THREADS = 1024
 MOST_CLUSTER = 8
 SPREAD_COLUMNS = 4
+RESIDENT_PACKETS = 8
+LINK_NONE = 0
+LINK_CLUSTER = 1
+LINK_GRID = 2
 ACTIVATION_NONE = 0
 ACTIVATION_RELU = 1
 ACTIVATION_SIGMOID = 2
@@ -578,4 +582,66 @@ class Teams(NamedTuple):
             self.clustered,
             self.sheaves,
             self.lead,
+        )
+
+
+class Sequences(NamedTuple):
+    """The sizes of an LSTM's batch, or of a segment of its steps."""
+
+    samples: int
+    steps: int
+    units: int
+    first_step: int
+    all_steps: int
+    reverse: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIIIII",
+            self.samples,
+            self.steps,
+            self.units,
+            self.first_step,
+            self.all_steps,
+            self.reverse,
+        )
+
+
+class Crews(NamedTuple):
+    """Sets of blocks, each of which holds all recurrent weights."""
+
+    abreast: int
+    blocks: int
+    link: int
+    rows: int
+    unit_bits: int
+    tray_cells: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIIIII",
+            self.abreast,
+            self.blocks,
+            self.link,
+            self.rows,
+            self.unit_bits,
+            self.tray_cells,
+        )
+
+
+class Slicing(NamedTuple):
+    """How a block's threads share a matrix."""
+
+    quads: int
+    bits: int
+    quarters: int
+    pitch: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=IIII",
+            self.quads,
+            self.bits,
+            self.quarters,
+            self.pitch,
         )

@@ -38,6 +38,10 @@ constexpr u32 QUAD = 4;
 constexpr u32 MOST_THREADS = 1024;
 constexpr u32 MOST_CLUSTER = 8;
 constexpr u32 SPREAD_COLUMNS = 4;
+constexpr u32 RESIDENT_PACKETS = 8;
+constexpr u32 LINK_NONE = 0;
+constexpr u32 LINK_CLUSTER = 1;
+constexpr u32 LINK_GRID = 2;
 constexpr u32 ACTIVATION_NONE = 0;
 constexpr u32 ACTIVATION_RELU = 1;
 constexpr u32 ACTIVATION_SIGMOID = 2;
@@ -344,3 +348,34 @@ struct Teams {
   u32 lead;  // sheaves that are reduced before the first is applied
 };
 static_assert(sizeof(Teams) == 60);
+
+// The sizes of an LSTM's batch, or of a segment of its steps.
+struct Sequences {
+  u32 samples;  // in the batch
+  u32 steps;  // in the segment
+  u32 units;  // of the hidden state
+  u32 first_step;  // of the segment
+  u32 all_steps;  // in all segments
+  u32 reverse;  // whether the last step comes first
+};
+static_assert(sizeof(Sequences) == 24);
+
+// Sets of blocks, each of which holds all recurrent weights.
+struct Crews {
+  u32 abreast;  // crews in the launch
+  u32 blocks;  // in each
+  u32 link;  // one block, a cluster, or global memory
+  u32 rows;  // samples that a crew takes at a time
+  u32 unit_bits;  // the power of two of a block's units
+  u32 tray_cells;  // that a block receives in one round
+};
+static_assert(sizeof(Crews) == 24);
+
+// How a block's threads share a matrix.
+struct Slicing {
+  u32 quads;  // sets of four outputs
+  u32 bits;  // the power of two of the threads on each
+  u32 quarters;  // of a thread's room for weights that are in use
+  u32 pitch;  // inputs that they cover, with zeros at the end
+};
+static_assert(sizeof(Slicing) == 16);

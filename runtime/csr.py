@@ -182,8 +182,8 @@ class CsrMatrix:
         result: CsrMatrix = PROTOCOLS["csr_to_context"](self, context)
         return result
 
-    def astype(self, dtype: DTypeLike) -> CsrMatrix:
-        result: CsrMatrix = OPERATIONS["astype"](self, dtype)
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> CsrMatrix:
+        result: CsrMatrix = OPERATIONS["astype"](self, dtype, copy=copy)
         return result
 
     def copy(self) -> CsrMatrix:

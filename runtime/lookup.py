@@ -23,7 +23,7 @@ from .operations.transfer import upload
 # Arguments that steer an operation, whose type is not its precision.
 _STEERING = ("indices", "key", "condition", "alpha", "self", "axis", "axes", "shape", "size")
 # Of a layer, only these are in its precision. The others are settings, statistics or labels.
-_LAYER_DATA = ("x", "w", "b", "bias", "y", "dy", "logits", "grad")
+_LAYER_DATA = ("x", "w", "b", "bias", "y", "dy", "logits", "grad", "dout", "w_ih", "w_hh")
 _OURS = (Array, CsrMatrix)
 _OPERANDS = ("x", "a", "condition")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -36,6 +36,8 @@ class Planner:
         # The plan's own arrays. They follow the other values, and are counted from the end.
         self._kept: tuple[Array, ...] = ()
         self._launches: list[Any] = []
+        self._scratch: list[tuple[Form, Address]] = []
+        self._reusable: dict[Form, list[Address]] = {}
         self.scratch_so_far = 0
 
     def given_array(self, form: Form, written: bool = False) -> Address:
@@ -54,8 +56,22 @@ class Planner:
         return Address(self._next(), form.element)
 
     def scratch(self, element: ElementType, cells: int) -> Address:
-        self.scratch_so_far += cost_of(cells * element.size)
-        return self.new_array(dense_form(self.context, element, (cells,)))
+        form = dense_form(self.context, element, (cells,))
+        if self._reusable.get(form):
+            return self._reusable[form].pop()
+        self.scratch_so_far += cost_of(form.nbytes)
+        self._scratch.append((form, self.new_array(form)))
+        return self._scratch[-1][1]
+
+    def rounds(self, count: int) -> Iterator[int]:
+        """Counts through a loop in which each round may reuse the scratch of those before."""
+        first = len(self._scratch)
+        for number in range(count):
+            self._reusable = {}
+            for form, address in self._scratch[first:]:
+                self._reusable.setdefault(form, []).append(address)
+            yield number
+        self._reusable = {}
 
     def scratch_bytes(self, size: int) -> Address:
         return self.scratch(INT64, ceil_div(size, INT64.size))

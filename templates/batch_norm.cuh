@@ -2,6 +2,7 @@
 #pragma once
 
 #include "line_program.cuh"
+#include "staging.cuh"
 
 // One value for each channel, or a number for all.
 template <class C> DEVICE C of_channel(const Operand<C>& values, u32 channel) {
@@ -16,17 +17,24 @@ template <class T> struct BatchNorm {
   using State = Variance<C>;
   bool training;
   C momentum, eps;
-  const Operand<T>& x;
+  LineArray<T> x;
   const Operand<C>&gamma, &beta, &running_mean, &running_var;
   C *means, *inverse_deviations;
 
   DEVICE bool reduces() const { return training; }
   DEVICE void recall(C& x, const State& state) const { x -= state.pivot; }
 
-  // Relative to the channel's first cell, so that a large offset costs no digits.
+  DEVICE Run<C, 4> glance(u32 channel, const Teams& teams) const {
+    const auto at = [&](u32 index) { return x.cell(teams, channel, index); };
+    return {at(0), at(teams.length / 2), at(teams.length - 1)};
+  }
+
+  // Cells count from the median of three, so that neither an offset nor an outlier costs digits.
   template <int N>
-  DEVICE State reduce(u32 channel, C (&cells)[N], C (&)[N], const Team& team) const {
-    const C pivot = read_cell<T>(x.locate(channel));
+  DEVICE State reduce(const Run<C, 4>& seen, C (&cells)[N], C (&)[N], const Team& team) const {
+    const C a = seen.cells[0], b = seen.cells[1];
+    const C median = fmax(fmin(a, b), fmin(fmax(a, b), seen.cells[2]));
+    const C pivot = median - median == 0 ? median : 0;
     C sum = 0, squares = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) sum += cells[i] = i < team.valid ? cells[i] - pivot : 0;
@@ -74,9 +82,9 @@ DEVICE void batch_norm(const Teams& teams, void* ledger, void* tickets, u32 trai
                        const Operand<C>& running_var, C* mean, C* inverse_std, const Operand<T>& x,
                        const Strides& x_strides, const Operand<T>& out,
                        const Strides& out_strides) {
-  const BatchNorm<T> program{training != 0, scalar(momentum), scalar(eps), x,    gamma,
-                             beta,          running_mean,     running_var, mean, inverse_std};
   const LineArray<T> channels{x, x_strides};
+  const BatchNorm<T> program{training != 0, scalar(momentum), scalar(eps), channels, gamma,
+                             beta,          running_mean,     running_var, mean,     inverse_std};
   run_lines<LANES, PACKETS>(program, teams, ledger, tickets, channels, channels,
                             LineArray<T>{out, out_strides});
 }

@@ -22,6 +22,11 @@ struct Mailbox {
   static DEVICE void announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
   static DEVICE void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+  // Both at once, after which others may also rely on what this block has written.
+  static DEVICE void meet() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  }
+
   // Writes the value to the same cell of another block, and counts it in that block's mailbox.
   template <class T> DEVICE void send(u32 rank, T& cell, T value) const {
     const u32 to = in_block(rank, &cell), box = in_block(rank, this);

@@ -50,6 +50,21 @@ template <class T, class Sums> struct ShiftedTaps {
   DEVICE void advance(u32 steps) { position += steps * P::STEP; }
 };
 
+// A block's work, with the rows of its right panel. In shared memory it takes no registers from the
+// sums.
+struct Share {
+  Job job;
+  TilePlace place;
+  u32 top, rows;
+
+  Share() = default;
+  DEVICE Share(const Tiling& tiling, const Shifting& shifting)
+      : job(tiling, blockIdx.x), place(tiling, job.tile) {
+    top = divided(shifting.by_shifts, place.column);
+    rows = divided(shifting.by_shifts, place.column + place.width - 1) + 1 - top;
+  }
+};
+
 // `dy` is unfolded too, by windows of one cell.
 template <u32 HEIGHT, u32 WIDTH, class T>
 DEVICE void correlate(const Tiling& tiling, const Shifting& shifting, u32 right_rows, const T* dy,
@@ -64,16 +79,17 @@ DEVICE void correlate(const Tiling& tiling, const Shifting& shifting, u32 right_
   };
   const auto right = [&](u32 stage) { return left(stage) + left_cells; };
 
-  const Job job(tiling, blockIdx.x);
-  const TilePlace place(tiling, job.tile);
-  const u32 top = divided(shifting.by_shifts, place.column);
+  const Share fresh(tiling, shifting);
+  __shared__ Share share;
   __shared__ Tap taps[HEIGHT + WIDTH];
+  if (threadIdx.x == 0) share = fresh;
   for (u32 i = threadIdx.x; i < HEIGHT + WIDTH; i += THREADS) {
-    taps[i] = i < HEIGHT ? Tap::numbered(dy_unfolding, place.row + i)
-                         : Tap::numbered(x_unfolding, top + i - HEIGHT);
+    taps[i] = i < HEIGHT ? Tap::numbered(dy_unfolding, fresh.place.row + i)
+                         : Tap::numbered(x_unfolding, fresh.top + i - HEIGHT);
   }
-  const u32 rows = divided(shifting.by_shifts, place.column + place.width - 1) + 1 - top;
-  const ShiftedTaps<T, Sums> shifted(shifting, place);
+  const ShiftedTaps<T, Sums> shifted(shifting, fresh.place);
+  const Job& job = share.job;
+  const TilePlace& place = share.place;
   Sums sums;
   __syncthreads();
 
@@ -88,10 +104,10 @@ DEVICE void correlate(const Tiling& tiling, const Shifting& shifting, u32 right_
           gradients(corner, taps, place.height, left(stage), pitch);
         }
         const Unfolder<T> images(x_unfolding, x, threadIdx.x);
-        if (images.first_row < rows) {
+        if (images.first_row < share.rows) {
           const u32 start = window_start(shifting, first_of(step));
           const Corner corner(x_unfolding, job.layer, start + images.column);
-          images(corner, taps + HEIGHT, rows, right(stage), shifting.pitch);
+          images(corner, taps + HEIGHT, share.rows, right(stage), shifting.pitch);
         }
       },
       [&](int step, u32 stage) {

@@ -11,6 +11,7 @@ struct Job {
   i64 first;
   u32 depth;
 
+  Job() = default;
   DEVICE Job(const Tiling& tiling, u64 number) {
     const u32 tiles = tiling.tiles * tiling.layers;
     stretch = plain_quotient(number, tiles), tile = u32(number - u64(stretch) * tiles);

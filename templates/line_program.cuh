@@ -7,7 +7,8 @@
 //
 // A program has a `State` with `empty()` and `merge(other)`, and these members:
 //   reduces()                    whether it needs a state at all
-//   reduce(line, x, y, team)     the state of the team's cells; it may leave x changed for `result`
+//   glance(line, teams)          what `reduce` needs to know, read before the cells are
+//   reduce(seen, x, y, team)     the state of the team's cells; it may leave x changed for `result`
 //   recall(x, state)             the same change, for a block that has not reduced
 //   join(state, team)            the state of all its members' states
 //   conclude(line, state, once)  a function of (x, y, cell) that gives the results. With `once` it
@@ -98,6 +99,12 @@ struct Team {
 template <class T> struct LineArray {
   const Operand<T>& operand;
   const Strides& strides;
+
+  DEVICE Compute<T> cell(const Teams& teams, u32 line, u32 index) const {
+    const u32 run = divided(teams.by_run, index);
+    return read_cell<T>(operand.locate(line) + run * strides.row +
+                        (index - run * teams.run) * strides.column);
+  }
 };
 
 // A thread's cells of a line. Those that exist come first.
@@ -215,12 +222,13 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
   // Threads past the last line stay for the barriers.
   const u32 any_line = min(line, teams.lines - 1);
   team.valid = walk.valid;
+  const auto seen = program.glance(any_line, teams);
   Compute<T> xs[CELLS], ys[CELLS];
   walk.read(x, xs);
   if constexpr (Program::INPUTS == 2) walk.read(y, ys);
 
   State state = State::empty();
-  if (turn.reduces) state = program.reduce(any_line, xs, ys, team);
+  if (turn.reduces) state = program.reduce(seen, xs, ys, team);
   if (teams.pieces > 1 && !teams.clustered && program.reduces()) {
     // The pieces arrive, then their merged state, and then the blocks that use it.
     const u32 members = 2 * teams.pieces + 1;
@@ -265,6 +273,7 @@ template <class C, int N> struct Summing {
   };
 
   DEVICE bool reduces() const { return true; }
+  DEVICE u32 glance(u32 line, const Teams&) const { return line; }
   DEVICE void recall(C&, const State&) const {}
   DEVICE State join(State state, const Team& team) const {
 #pragma unroll

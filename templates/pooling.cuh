@@ -30,6 +30,7 @@ template <class T> DEVICE const T* staged(char* memory, const T* from, u32 cells
 
 // As in PyTorch, the first of equals wins, and the last NaN.
 template <class C> struct Winner {
+  using ForLongWindows = Winner;
   C best;
   int place;
 
@@ -42,11 +43,13 @@ template <class C> struct Winner {
 };
 
 template <class C> struct Largest : Winner<C> {
+  using ForLongWindows = Largest;
   using Winner<C>::Winner;
   DEVICE C result(u32) const { return this->best; }
 };
 
 template <class C> struct Average {
+  using ForLongWindows = Average<double>;
   C total = 0;
 
   DEVICE explicit Average(int) {}
@@ -89,7 +92,7 @@ DEVICE void pool_rows(const Sliding& sliding, const RowBands& bands, const RowSh
             const int line = i * pitch + k * c.size;
 #pragma unroll 1
             for (int at = line + along_c.first; at < line + along_c.end; ++at) {
-              pool.take(cells[at], at);
+              pool.take(Compute<T>(cells[at]), at);
             }
           }
         }
@@ -122,7 +125,7 @@ DEVICE void pool(const Sliding& sliding, const RowBands& bands, u32 divisor, con
       });
     }
   }
-  pool_rows<Pool, 0>(sliding, bands, share, divisor, source, base, out);
+  pool_rows<typename Pool::ForLongWindows, 0>(sliding, bands, share, divisor, source, base, out);
 }
 
 // Each input cell gathers from the outputs that cover it. `dy` and `winners` start at their row

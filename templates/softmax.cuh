@@ -27,6 +27,7 @@ template <class C> struct Exponentiating {
   bool logarithm;
 
   DEVICE bool reduces() const { return true; }
+  DEVICE u32 glance(u32 line, const Teams&) const { return line; }
 
   template <int N> DEVICE State reduce(u32, C (&x)[N], C (&)[N], const Team& team) const {
     State state = State::empty();
@@ -123,20 +124,21 @@ template <class T> struct CrossEntropy : Exponentiating<Compute<T>> {
   LineArray<T> logits;
   const i64* labels;
   i64 ignored;
-  u32 classes, count;
+  const Teams& teams;
+  u32 count;
   void* fault;
   C* losses;
 
   DEVICE auto conclude(u32 line, const Exponentials<C>& state, bool once) const {
     const i64 label = labels[line];
-    const bool counts = u64(label) < classes && label != ignored;
+    const bool counts = u64(label) < teams.length && label != ignored;
     if (once) {
       C loss = 0;
       if (counts) {
-        const C logit = read_cell<T>(logits.operand.locate(line) + label * logits.strides.column);
+        const C logit = logits.cell(teams, line, label);
         loss = log(state.sum) - (logit - state.shift());
       } else if (label != ignored) {
-        report_index(label, classes, fault);
+        report_index(label, teams.length, fault);
       }
       losses[line] = loss * reciprocal(C(count));
     }
@@ -155,8 +157,7 @@ DEVICE void cross_entropy(const Teams& teams, void* ledger, void* tickets, const
   u32 count = 0;
   for (u32 i = 0; i < counters; ++i) count += counts[i];
   const LineArray<T> logits{x, x_strides};
-  const CrossEntropy<T> program{{false},      logits, labels, ignored,
-                                teams.length, count,  fault,  losses};
+  const CrossEntropy<T> program{{false}, logits, labels, ignored, teams, count, fault, losses};
   run_lines<LANES, PACKETS>(program, teams, ledger, tickets, logits, logits,
                             LineArray<T>{out, out_strides});
 }

@@ -13,6 +13,7 @@ struct TilePlace {
   i64 row, column;
   u32 height, width;
 
+  TilePlace() = default;
   DEVICE TilePlace(const Tiling& tiling, u32 tile) {
     u32 down = plain_quotient(tile, tiling.across), along = tile - down * tiling.across;
     if (tiling.cover == COVER_DIAGONAL) {

@@ -64,13 +64,17 @@ def pytest_addoption(parser):
     )
 
 
+def _names_devices(metafunc):
+    return any("device" in one.args[0] for one in metafunc.definition.iter_markers("parametrize"))
+
+
 def pytest_generate_tests(metafunc):
     """Every device, and with `impl` each one that exists there."""
     gpu = pytest.mark.gpu
     if "impl" in metafunc.fixturenames:
         pairs = [("sim", "kernel"), *(pytest.param("cuda:0", one, marks=gpu) for one in IMPLS)]
         metafunc.parametrize(("device", "impl"), pairs)
-    elif "device" in metafunc.fixturenames:
+    elif "device" in metafunc.fixturenames and not _names_devices(metafunc):
         devices = [pytest.param("cuda:0", marks=gpu)]
         on_gpu_alone = metafunc.definition.get_closest_marker("on_gpu")
         metafunc.parametrize("device", devices if on_gpu_alone else ["sim", *devices])

@@ -102,6 +102,18 @@ def test_batch_norm_survives_cancellation(context):
     assert not nn.batch_norm(level, None, None, None, None, True)[0].numpy().any()
 
 
+@pytest.mark.parametrize("spot", [0, 2048, -1])
+def test_an_outlier_costs_batch_norm_no_digits(context, spot):
+    (x,) = drawn(np.float32, (4, 1, 1024))
+    x.flat[spot], ones = 1e6, np.ones(1)
+    y, _ = nn.batch_norm(rt.asarray(x, "f"), ones, 0 * ones, rt.zeros(1), rt.ones(1), False)
+    assert y.dtype == np.float32
+    y, _ = nn.batch_norm(rt.asarray(x, "f"), None, None, None, None, True)
+    np.testing.assert_allclose(y.numpy(), reference.batch_norm(x, ones, 0 * ones), 1e-6)
+    x.flat[spot] = INF
+    assert float(nn.batch_norm(x, None, None, None, None, True)[1].mean) == INF
+
+
 def test_batch_norm_refuses_before_it_changes_anything(context):
     mean, var, x = rt.zeros(2), rt.ones(2), rt.ones((3, 2))
     for arguments, options, error, words in [
@@ -235,6 +247,23 @@ def test_updates_in_each_precision(context, dtype):
             results.append(given)
         for expected, found, kind in zip(*results, kinds, strict=True):
             assert_matches(found, expected.numpy(), kind, 8, 4)
+
+
+def test_updates_take_a_wider_gradient_as_it_is(context):
+    w, (m, v) = rt.ones(2, "h"), rt.zeros((2, 2), "f")
+    nn.adam_update(w, rt.asarray([1e5, 1e-8], "f"), m, v, 1, 0.25)
+    assert w.numpy().tolist() == [0.75, 0.875]
+
+
+def test_a_long_average_does_not_drift(context):
+    assert float(nn.avg_pool(rt.full((1, 1, 300_001), 0.1, "f"), 300_000)) == np.float32(0.1)
+
+
+def test_a_cached_plan_skips_no_check(context):
+    x = rt.ones((3, 3))
+    nn.linear(x, x, out=x, accumulate=True)
+    with pytest.raises(ValueError, match="needs an out"):
+        nn.linear(x, x, accumulate=True)
 
 
 def test_updates_check_their_arguments(context):

@@ -70,6 +70,9 @@ FILES = {
     "plain.csv": csv(TABLE),
     "windows.CSV": b"\xef\xbb\xbf" + csv([HEADER, *TABLE, []], "\r\n"),
     "label-last.csv.gz": gzip.compress(csv(row[1:] + row[:1] for row in [HEADER, *TABLE])),
+    "no-header-label-last.csv": csv(row[1:] + row[:1] for row in TABLE),
+    "pandas.csv": csv([list(map(str, range(65))), *TABLE]),
+    "semicolons.csv": csv([*TABLE, ["", ""]], ",\n").replace(b",", b";"),
     "train-images-idx3-ubyte.gz": gzip.compress(idx(IMAGES)),
     "train-images.idx3-ubyte": idx(IMAGES),
 }
@@ -91,6 +94,8 @@ def test_digit_files(tmp_path, name):
         ("x.npz", b"1,2", "not a zip"),
         ("x.csv", csv(row[1:] for row in TABLE), "no grey square"),
         ("x.csv", csv([["11", *TABLE[0][1:]]]), "labels must be 0 to 9"),
+        ("x.csv", csv([*TABLE, ["#N/A", *TABLE[0][1:]]]), "#N/A"),
+        ("x.csv", csv([TABLE[0]] * 3), "all labels are 0"),
         ("x-images-ubyte", idx(IMAGES)[:-1], "cannot be read"),
         ("x-images-ubyte", idx(IMAGES), "x-labels-ubyte"),
     ],

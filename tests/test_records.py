@@ -20,6 +20,7 @@ TESTED_ELSEWHERE |= {"solve", "solve_triangular", "lstsq", "cholesky", "to_csr"}
 # They have several results or change their arguments.
 TESTED_ELSEWHERE |= {"batch_norm", "batch_norm_backward", "dropout", "dropout_backward"}
 TESTED_ELSEWHERE |= {"cross_entropy", "sgd_update", "adam_update"}
+TESTED_ELSEWHERE |= {"lstm", "lstm_backward", "lstm_weights_from_torch"}
 
 every_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 

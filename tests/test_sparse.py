@@ -223,6 +223,8 @@ def test_three_csr_matrices_give_one_too(context, dtype, name, density):
     for turn in range(2):
         operands = [both_ways(one, dtype)[(turn * place) % 2] for place, one in enumerate(hosts, 1)]
         assert_holds(getattr(rt, name)(*operands), getattr(np, name)(*hosts), tidy=True)
+    nothing = [rt.CsrMatrix((9, 14), dtype=dtype) for _ in hosts]
+    assert_holds(getattr(rt, name)(*nothing), np.zeros((9, 14)), tidy=True)
     x, host = operands[0], hosts[0]
     assert_holds(rt.where(x > 0, x, x * 2), np.where(host > 0, host, host * 2), tidy=True)
 
@@ -394,7 +396,7 @@ def test_a_transpose_follows_the_graph_that_writes_its_values(context):
     a, factor = host_matrix(4, 3, 0.9), rt.asarray(1.0)
     x = rt.to_csr(a)
     graph = rt.capture(lambda: x * x * factor)
-    same = graph.result.astype("d")
+    same = graph.result.astype("d", copy=False)
     for value in (1.0, 10.0):
         factor[...] = value
         graph.replay()

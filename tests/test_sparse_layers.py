@@ -1,6 +1,7 @@
 """Gradients in a CSR pattern, and training that changes CSR weights in place."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -71,6 +72,17 @@ def test_training_follows_masked_dense_weights(context, captured, flipped):
             w.sum(int(flipped)).numpy(), expected.sum(int(flipped)), 0, 1e-14
         )
     np.testing.assert_array_equal(whole_slice.toarray(), host.T)
+
+
+def test_updates_leave_copies_alone_and_keep_no_other_pattern(context):
+    host = host_matrix(6, 9)
+    w, other = rt.to_csr(host), rt.to_csr(host)
+    kept, pattern = w.astype(w.dtype), weakref.ref(other._stored.pattern)
+    nn.sgd_update(other, w, None, 0.5)
+    nn.sgd_update(w, other, None, 1)
+    del other
+    assert pattern() is None
+    np.testing.assert_array_equal([kept.toarray(), w.toarray()], [host, host / 2])
 
 
 def test_another_pattern_is_refused(context):

@@ -1,7 +1,7 @@
 """The table: Precast's precisions, argument records, kernels, operations and libraries."""
 
 from ..model import Package
-from . import cellwise, creation, indexed, layers, lines, movement, solvers, sparse
+from . import cellwise, creation, indexed, layers, lines, movement, recurrent, solvers, sparse
 from .layer_records import LAYER_RECORDS
 from .libraries import LIBRARIES
 from .precisions import PRECISIONS
@@ -21,6 +21,7 @@ PRECAST = Package(
         *sparse.OPERATIONS,
         *solvers.OPERATIONS,
         *layers.OPERATIONS,
+        *recurrent.OPERATIONS,
     ),
     libraries=LIBRARIES,
 )

@@ -84,5 +84,39 @@ TEAMS = Record(
         Field("lead", "u32", "sheaves that are reduced before the first is applied"),
     ),
 )
+SEQUENCES = Record(
+    "Sequences",
+    "The sizes of an LSTM's batch, or of a segment of its steps.",
+    (
+        Field("samples", "u32", "in the batch"),
+        Field("steps", "u32", "in the segment"),
+        Field("units", "u32", "of the hidden state"),
+        Field("first_step", "u32", "of the segment"),
+        Field("all_steps", "u32", "in all segments"),
+        Field("reverse", "u32", "whether the last step comes first"),
+    ),
+)
+CREWS = Record(
+    "Crews",
+    "Sets of blocks, each of which holds all recurrent weights.",
+    (
+        Field("abreast", "u32", "crews in the launch"),
+        Field("blocks", "u32", "in each"),
+        Field("link", "u32", "one block, a cluster, or global memory"),
+        Field("rows", "u32", "samples that a crew takes at a time"),
+        Field("unit_bits", "u32", "the power of two of a block's units"),
+        Field("tray_cells", "u32", "that a block receives in one round"),
+    ),
+)
+SLICING = Record(
+    "Slicing",
+    "How a block's threads share a matrix.",
+    (
+        Field("quads", "u32", "sets of four outputs"),
+        Field("bits", "u32", "the power of two of the threads on each"),
+        Field("quarters", "u32", "of a thread's room for weights that are in use"),
+        Field("pitch", "u32", "inputs that they cover, with zeros at the end"),
+    ),
+)
 
-LAYER_RECORDS = (AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, TEAMS)
+LAYER_RECORDS = (AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, TEAMS, SEQUENCES, CREWS, SLICING)

@@ -47,6 +47,12 @@ CONSTANTS = {
     "MOST_CLUSTER": 8,
     # What a thread takes of a row in the gradient of a pooling.
     "SPREAD_COLUMNS": 4,
+    # Of each of its four outputs' weights, in a thread of resident_matrix.cuh.
+    "RESIDENT_PACKETS": 8,
+    # How the blocks of a crew reach each other: see Crews.link.
+    "LINK_NONE": 0,
+    "LINK_CLUSTER": 1,
+    "LINK_GRID": 2,
     "ACTIVATION_NONE": 0,
     "ACTIVATION_RELU": 1,
     "ACTIVATION_SIGMOID": 2,

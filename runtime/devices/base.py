@@ -26,12 +26,14 @@ class Image(NamedTuple):
 class Block(NamedTuple):
     """A launch's block: its threads, and its shared memory besides what the kernel declares.
 
-    `cluster` consecutive blocks run together, if the function `has_clusters`.
+    `cluster` consecutive blocks run together, if the function `has_clusters`. With
+    `cooperative`, all do, if the device `runs_blocks_together`.
     """
 
     threads: int = THREADS
     shared_bytes: int = 0
     cluster: int = 1
+    cooperative: bool = False
 
 
 PLAIN_BLOCK = Block()
@@ -121,6 +123,7 @@ class Device(ABC):
     max_cells = 1 << 30
     # The size of a lane's buffer.
     staging_bytes = 4 << 20
+    runs_blocks_together = False
     # Whether the device wants `poison` called when a block is reused.
     checks_memory = False
 

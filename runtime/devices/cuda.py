@@ -42,6 +42,8 @@ _primary_context = cache(PrimaryContext)
 
 
 class CudaDevice(Device):
+    runs_blocks_together = True
+
     def __init__(self, ordinal: int, adopted: object = None) -> None:
         present = gpus()
         if ordinal >= len(present):
@@ -222,11 +224,16 @@ class _CudaFunction(Function):
     def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
         if block not in self._resident:
             self._permit(block)
-            occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-            each = self._device.context.call(
-                occupancy, self._loaded, block.threads, block.shared_bytes
-            )
-            self._resident[block] = int(each) * self._device.multiprocessors
+            call = self._device.context.call
+            if block.cluster > 1:
+                config = _config(block.cluster, block, [_cluster_attribute(block.cluster)])
+                count = (
+                    call(driver.cuOccupancyMaxActiveClusters, self._loaded, config) * block.cluster
+                )
+            else:
+                occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+                count = call(occupancy, self._loaded, *block[:2]) * self._device.multiprocessors
+            self._resident[block] = int(count)
         return self._resident[block]
 
     def _permit(self, block: Block) -> None:
@@ -249,16 +256,13 @@ class _CudaFunction(Function):
         self, blocks: int, arguments: int, stream: object = None, block: Block = PLAIN_BLOCK
     ) -> Callable[[], Sequence[Any]]:
         self._permit(block)
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = block.threads, 1, 1
-        config.sharedMemBytes = block.shared_bytes
+        attributes = [_cluster_attribute(block.cluster)] * (block.cluster > 1)
+        if block.cooperative:
+            attributes.append(_cooperative_attribute())
+        elif self._overlaps:
+            attributes.append(_overlap_attribute())
+        config = _config(blocks, block, attributes)
         config.hStream = self._device.queue if stream is None else stream
-        if self._overlaps:
-            attributes = [_overlap_attribute()] + [_cluster_attribute(block.cluster)] * (
-                block.cluster > 1
-            )
-            config.attrs, config.numAttrs = attributes, len(attributes)
         start = partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
         if self._device.stream == LEGACY_STREAM:
             return partial(self._device.context.attempt, start)
@@ -266,6 +270,24 @@ class _CudaFunction(Function):
 
     def failure(self, status: Any) -> Exception:
         return failure(f"The launch of {self._symbol}", status)
+
+
+def _config(blocks: int, block: Block, attributes: list[Any]) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = block.threads, 1, 1
+    config.sharedMemBytes = block.shared_bytes
+    if attributes:
+        config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
+@cache
+def _cooperative_attribute() -> Any:
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    attribute.value.cooperative = 1
+    return attribute
 
 
 @cache

@@ -15,10 +15,13 @@ from .probabilities import (
     softmax_backward,
 )
 from .projections import linear, linear_backward_data, linear_backward_weight
+from .recurrent import LstmResult, LstmSaved, lstm, lstm_backward, lstm_weights_from_torch
 
 __all__ = [
     "BatchNormSaved",
     "DropoutSaved",
+    "LstmResult",
+    "LstmSaved",
     "adam_update",
     "avg_pool",
     "avg_pool_backward",
@@ -38,6 +41,9 @@ __all__ = [
     "linear_backward_weight",
     "log_softmax",
     "log_softmax_backward",
+    "lstm",
+    "lstm_backward",
+    "lstm_weights_from_torch",
     "max_pool",
     "max_pool_backward",
     "relu_backward",

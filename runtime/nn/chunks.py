@@ -11,8 +11,8 @@ from typing import Any
 from ..array import Array, allocate
 from ..forms import Form, dense_form, form_of
 from ..memory.buffers import cost_of
-from ..operations.cellwise import apply
-from ..operations.results import converted, delivered
+from ..operations.outcomes import deliver
+from ..operations.results import converted
 from ..operations.shape import reshape
 from ..planning.layers.tensors import require_countable
 from ..shapes import Shape
@@ -152,8 +152,6 @@ class _Chunks:
         return results[0] if len(results) == 1 else tuple(results)
 
     def _delivered(self, label: str, result: Array, out: Array | None) -> Array:
-        if result is out:
-            return out
-        if label in self._job.accumulating:
-            return apply("add", (out, result), out, self._job.call.name)
-        return delivered(converted(result, self._results[label].element), out)
+        if result is not out and label not in self._job.accumulating:
+            result = converted(result, self._results[label].element)
+        return deliver(self._job.call.name, result, out, label in self._job.accumulating)

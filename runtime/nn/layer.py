@@ -11,10 +11,9 @@ import numpy as np
 
 from ..array import Array, may_overlap
 from ..forms import Form
-from ..operations.cellwise import apply
 from ..operations.operands import shared_context
-from ..operations.outcomes import Impl, check_accumulate, check_impl
-from ..operations.results import check_out, copied, delivered, is_direct, overwrites
+from ..operations.outcomes import Impl, check_accumulate, check_impl, deliver
+from ..operations.results import check_out, copied, is_direct, overwrites
 from .chunks import runner
 from .roles import Role, SparseBatch, deciding_type, form_of_value, on_device
 from .work import Call, Job, Work
@@ -100,7 +99,8 @@ class Layer:
         direct = self._separated(values, wanted, work.results)
 
         every = values | direct
-        key = self._key(tuple(every.values()), settings, bool(accumulate), impl)
+        adding = frozenset(one for one in direct if accumulate and direct[one] is not None)
+        key = self._key(tuple(every.values()), settings, bool(adding), impl)
         sparse = frozenset(label for label, one in values.items() if isinstance(one, SparseBatch))
         key += tuple(forms[label] for label in sorted(sparse))
         with context.lock:
@@ -108,7 +108,6 @@ class Layer:
             run = context.plans.get(key)
             if run is None:
                 kinds = {label: form_of_value(one) or type(one) for label, one in every.items()}
-                adding = frozenset(one for one in direct if accumulate and direct[one] is not None)
                 element = call.element.compute if work.widens else call.element
                 job = Job(call, roles, work, kinds, adding, element)
                 run = context.plans.keep(key, runner(job, sparse))
@@ -116,9 +115,7 @@ class Layer:
         if not outs:
             return None
         results = [
-            apply("add", (out, result), out, name)
-            if accumulate and out is not None and out is not result
-            else delivered(result, out)
+            deliver(name, result, out, accumulate)
             for result, out in zip(found if len(outs) > 1 else [found], outs, strict=True)
         ]
         return results[0] if len(outs) == 1 else tuple(results)

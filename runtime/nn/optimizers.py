@@ -9,7 +9,7 @@ from ..array import Array
 from ..csr import CsrMatrix
 from ..dispatch import operation
 from ..linalg.products import MatrixLike
-from ..operations.operands import real
+from ..operations.operands import as_number, real
 from ..plan import Planner
 from ..planning.layers.tensors import add_cells, source_of
 from ..planning.regions import Uniform
@@ -34,7 +34,8 @@ def _update(call: Call, *nesterov: bool) -> Work:
             kernel, _ = "sgd_plain", sources.pop("momentum")
         add_cells(planner, kernel, t["w"], **sources)
 
-    return Work({}, add)
+    # A wider gradient is not rounded to 16 bits.
+    return Work({}, add, widens=call.forms["grad"].element is not call.element)
 
 
 def _layer(name: str, states: str, scalars: str) -> Layer:
@@ -76,7 +77,7 @@ def sgd_update(
     name, scalars = "sgd_update", {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
     for label, value in scalars.items():
         check_range(name, label, value, 0)
-    if velocity is None and (isinstance(momentum, Array) or momentum):
+    if velocity is None and as_number(momentum) != 0:
         raise TypeError(f"{name}: momentum needs a velocity")
     arrays = {"w": w, "grad": grad, "velocity": velocity}
     _run(_SGD, arrays, (lr, momentum, weight_decay), bool(nesterov))

@@ -163,7 +163,9 @@ def linear(
     element = weights._form.element
     if not offsets and activation is None:
         return multiply_as(name, samples, weights.T, out, accumulate, impl)
-    product = multiply_as(name, samples.astype(element.compute), weights.T, None, False, impl)
+    product = multiply_as(
+        name, samples.astype(element.compute, copy=False), weights.T, None, False, impl
+    )
     finished_product: Array = _FINISH(
         (product, *(offsets or [None])), (activation, element), out, accumulate
     )

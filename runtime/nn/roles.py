@@ -21,9 +21,10 @@ from ..shapes import Shape
 class Role(Enum):
     DATA = auto()  # These decide the layer's type.
     OPTIONAL = auto()  # The same, or None.
-    PARAMETER = auto()  # In the type of the arithmetic, or None. Only a wider one decides.
+    PARAMETER = auto()  # Taken in the type of the arithmetic, or None.
     SCALAR = auto()  # A number or a 0-d array.
     LABELS = auto()
+    LENGTHS = auto()  # The same, or None.
     INTERNAL = auto()  # An array that the runtime made, or None.
     COUNTERS = auto()  # The same, changed in place.
     WEIGHTS = auto()  # Changed in place. They alone decide the type.
@@ -37,7 +38,12 @@ class Role(Enum):
         """The type in which kernels take it."""
         if self in (Role.PARAMETER, Role.SCALAR, Role.STATE):
             return element.compute
-        return {Role.LABELS: INT64, Role.INTERNAL: own, Role.COUNTERS: own}.get(self, element)
+        return {
+            Role.LABELS: INT64,
+            Role.LENGTHS: INT64,
+            Role.INTERNAL: own,
+            Role.COUNTERS: own,
+        }.get(self, element)
 
 
 class SparseBatch(NamedTuple):
@@ -75,12 +81,13 @@ def on_device(
         if value is None and role not in (Role.DATA, Role.SCALAR, Role.LABELS, Role.WEIGHTS):
             continue
         if is_sparse(value) or value is None:
-            raise TypeError(f"{name}: {label} must be a dense array, not {type(value).__name__}")
+            wanted = "a number or a 0-d array" if role is Role.SCALAR else "a dense array"
+            raise TypeError(f"{name}: {label} must be {wanted}, not {type(value).__name__}")
         if role in (Role.WEIGHTS, Role.STATE):
             _check_written(name, label, role, value)
         elif role is Role.SCALAR:
             values[label] = _scalar(name, label, value, context)
-        elif role is Role.LABELS:
+        elif role in (Role.LABELS, Role.LENGTHS):
             if is_floating(name, label, value):
                 raise TypeError(f"{name}: {label} must be integers")
             values[label] = (
@@ -121,10 +128,7 @@ def deciding_type(
         return [element for element in found if element.floating]
 
     deciding = types(Role.WEIGHTS) or types(Role.DATA, Role.OPTIONAL) or [context.default_float]
-    element = reduce(wider, deciding)
-    return reduce(
-        wider, [one for one in types(Role.PARAMETER) if one.size > element.compute.size], element
-    )
+    return reduce(wider, deciding)
 
 
 def check_range(name: str, label: str, value: Any, low: float, high: float = float("inf")) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from ...generated import records
 from ..planning.layers.windows import Span, Windows
 from ..shapes import Shape, integers
@@ -31,6 +33,7 @@ def activation_code(name: str, activation: Any) -> int:
 
 def _per_axis(name: str, label: str, value: Any, shape: Shape) -> list[Any]:
     rank = len(shape) - 2
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     values = list(value) if isinstance(value, tuple | list) else [value] * rank
     if len(values) != rank:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from functools import cache
 from math import prod
@@ -12,11 +13,9 @@ import numpy as np
 from ..array import Array
 from ..csr import CsrMatrix, Pattern, Stored
 from ..linalg.dense import add_product
-from ..operations.cellwise import apply
 from ..operations.host_data import host_array, is_scipy_sparse
 from ..operations.operands import shared_context
-from ..operations.outcomes import Impl, check_accumulate
-from ..operations.results import delivered
+from ..operations.outcomes import Impl, check_accumulate, deliver
 from ..plan import Planner
 from ..planning.layers.correlation import add_filter_gradient
 from ..planning.layers.finishing import Finishing
@@ -41,7 +40,7 @@ from .roles import Role, SparseBatch
 from .settings import activation_code
 from .work import Call, Work
 
-_SCHEDULE = ("indices", "starts", "bounds", "targets", "seams")
+SCHEDULE = ("indices", "starts", "bounds", "targets", "seams")
 # Above one entry in this many, a dense product is quicker than one inner product for each entry.
 _SAMPLED_BELOW = 24
 
@@ -67,11 +66,9 @@ def checked_pattern(name: str, pattern: Any, shape: Shape, *others: Any) -> CsrM
     return matrix
 
 
-def _are_equal(first: Pattern, second: Pattern) -> bool:
-    return first.columns == second.columns and all(
-        np.array_equal(one.numpy(), other.numpy())
-        for one, other in ((first.starts, second.starts), (first.indices, second.indices))
-    )
+def _fingerprint(pattern: Pattern) -> tuple[int, bytes]:
+    cells = pattern.host_starts.astype(np.int32).tobytes() + pattern.indices.numpy().tobytes()
+    return pattern.columns, hashlib.sha256(cells).digest()
 
 
 def stored_like(name: str, label: str, value: Any, like: CsrMatrix, other: str) -> Stored:
@@ -81,15 +78,17 @@ def stored_like(name: str, label: str, value: Any, like: CsrMatrix, other: str) 
             f"{name}: {label} must be a CsrMatrix like {other}, not {type(value).__name__}"
         )
     own, wanted = value._stored.pattern, like._stored.pattern
-    if value._flipped != like._flipped or not (own is wanted or own.derived(_are_equal, wanted)):
+    if value._flipped != like._flipped or not (
+        own is wanted or own.derived(_fingerprint) == wanted.derived(_fingerprint)
+    ):
         raise ValueError(f"{name}: {label} does not have the pattern of {other}")
     return value._stored
 
 
-def _times(
+def times(
     planner: Planner, work: Any, given: Mapping[str, Any]
 ) -> Callable[[int, Region, Outcome], None] | None:
-    arrays = {label: given[label].region for label in ("w", *_SCHEDULE) if given[label]}
+    arrays = {label: given[label].region for label in ("w", *SCHEDULE) if given[label]}
 
     def add(width: int, x: Region, outcome: Outcome) -> None:
         add_scheduled(planner, work, width, arrays | {"values": arrays["w"], "x": x}, outcome)
@@ -97,11 +96,11 @@ def _times(
     return add if work else None
 
 
-def _scheduled(w: Stored, impl: Impl) -> tuple[Any, list[Array | None]]:
+def scheduled(w: Stored, impl: Impl) -> tuple[Any, list[Array | None]]:
     pattern = w.pattern
     work, arrays = schedule_of(pattern, impl, False) if pattern.entries else (None, {})
     arrays = arrays | {"indices": pattern.indices}
-    return work, [w.values, *map(arrays.get, _SCHEDULE)]
+    return work, [w.values, *map(arrays.get, SCHEDULE)]
 
 
 def _forward(call: Call, work: Any, rows: int, windows: Windows, activation: Any) -> Work:
@@ -110,7 +109,7 @@ def _forward(call: Call, work: Any, rows: int, windows: Windows, activation: Any
 
     def add(planner: Planner, t: dict[str, Any]) -> None:
         x, finishing = strided(t["x"], windows), Finishing(t["bias"], code)
-        add_pointwise(planner, _times(planner, work, t), x, finishing, t["out"])
+        add_pointwise(planner, times(planner, work, t), x, finishing, t["out"])
 
     result = {"out": call.result((call.shape("x")[0], rows, *outputs_of(windows)))}
     return Work(result, add, cuts={"x": 0, "out": 0}, of_nothing=None, widens=True)
@@ -124,7 +123,7 @@ def _backward_data(call: Call, work: Any, rows: int, x_shape: Shape, windows: Wi
         visited = strided(t["out"], windows)
         if visited.size < t["out"].size and not visited.accumulate:
             add_constant(planner, t["out"])
-        add_pointwise(planner, _times(planner, work, t), t["dy"], Finishing(), visited)
+        add_pointwise(planner, times(planner, work, t), t["dy"], Finishing(), visited)
 
     return Work({"out": call.result(x_shape)}, add, cuts={"dy": 0, "out": 0}, widens=True)
 
@@ -135,18 +134,26 @@ def _backward_weight(call: Call, rows: int, flipped: bool, windows: Windows) -> 
     call.expect("dy", (x_shape[0], rows, *outputs_of(windows)), reason)
 
     def add(planner: Planner, t: dict[str, Any]) -> None:
-        pattern = {label: t[label] for label in ("starts", "indices")}
         left, right = (t["dy"], strided(t["x"], windows))[:: -1 if flipped else 1]
-        shape = (left.shape[1], right.shape[1])
-        is_sparse = entries * _SAMPLED_BELOW < prod(shape)
-        if call.impl != "library" and is_sparse:
-            add_sampled(planner, left, right, pattern, t["out"])
-            return
-        dense = new_tensor(planner, left.element, shape)
-        _add_dense_gradient(planner, left, right, call.impl, dense)
-        add_picked(planner, dense, pattern, t["out"])
+        add_pattern_gradient(planner, left, right, t, call.impl, t["out"])
 
     return Work({"out": call.result((entries,))}, add, cuts={"dy": 0, "x": 0}, widens=True)
+
+
+def add_pattern_gradient(
+    planner: Planner, left: Tensor, right: Tensor, given: Mapping[str, Any], impl: Impl, out: Tensor
+) -> None:
+    """Left's channels by right's, in the pattern whose `starts` and `indices` are given."""
+    pattern, shape = (
+        {label: given[label] for label in ("starts", "indices")},
+        (left.shape[1], right.shape[1]),
+    )
+    if impl != "library" and out.size * _SAMPLED_BELOW < prod(shape):
+        add_sampled(planner, left, right, pattern, out)
+        return
+    dense = new_tensor(planner, left.element, shape)
+    _add_dense_gradient(planner, left, right, impl, dense)
+    add_picked(planner, dense, pattern, out)
 
 
 def _add_dense_gradient(
@@ -166,7 +173,7 @@ def _add_dense_gradient(
 
 @cache
 def _layer(name: str, describe: Callable[..., Work]) -> Layer:
-    schedule = {"w": Role.DATA} | dict.fromkeys(_SCHEDULE, Role.INTERNAL)
+    schedule = {"w": Role.DATA} | dict.fromkeys(SCHEDULE, Role.INTERNAL)
     roles: dict[Any, dict[str, Role]] = {
         _forward: {"x": Role.DATA, "bias": Role.OPTIONAL} | schedule,
         _backward_data: {"dy": Role.DATA} | schedule,
@@ -191,7 +198,7 @@ def forward(
     accumulate: bool,
     impl: Impl,
 ) -> Array:
-    work, arrays = _scheduled(w, impl)
+    work, arrays = scheduled(w, impl)
     settings = (work, w.pattern.rows, windows, activation)
     result: Array = _layer(name, _forward)((x, bias, *arrays), settings, out, accumulate, impl)
     return result
@@ -207,7 +214,7 @@ def backward_data(
     accumulate: bool,
     impl: Impl,
 ) -> Array:
-    work, arrays = _scheduled(w.T._by_rows(), impl)
+    work, arrays = scheduled(w.T._by_rows(), impl)
     settings = (work, w.shape[0], x_shape, windows)
     result: Array = _layer(name, _backward_data)((dy, *arrays), settings, out, accumulate, impl)
     return result
@@ -252,10 +259,6 @@ def restricted(
     def compute(target: Array | None) -> Array:
         values = picked(name, pattern._stored.pattern, dense.T if pattern._flipped else dense)
         check_accumulate(name, accumulate, target)
-        return (
-            apply("add", (target, values), target, name)
-            if accumulate
-            else delivered(values, target)
-        )
+        return deliver(name, values, target, accumulate)
 
     return _into_pattern(name, pattern, out, compute)

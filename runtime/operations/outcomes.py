@@ -14,7 +14,7 @@ from ..planning.matrices import ONE, Outcome
 from ..planning.regions import Region
 from .cellwise import apply
 from .operands import as_type, as_value
-from .results import Value, check_out, compute, copy_into, filled, is_direct, overwrites
+from .results import Value, check_out, compute, copy_into, delivered, filled, is_direct, overwrites
 
 Impl: TypeAlias = Literal["kernel", "library"] | None
 AddProduct: TypeAlias = Callable[[Planner, dict[str, Region], Outcome], None]
@@ -29,6 +29,13 @@ def check_impl(operation: str, impl: object) -> None:
 def check_accumulate(operation: str, accumulate: bool, *outs: object) -> None:
     if accumulate and all(out is None for out in outs):
         raise ValueError(f"{operation}: accumulate needs an out to add to")
+
+
+def deliver(name: str, result: Array, out: Array | None, accumulate: bool) -> Array:
+    """For a result that was perhaps not made in `out`, which is checked already."""
+    if accumulate and out is not None and out is not result:
+        return apply("add", (out, result), out, name)
+    return delivered(result, out)
 
 
 def _plan_key(name: str, *settings: Hashable) -> tuple[Hashable, ...]:

@@ -57,7 +57,8 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Array:
     """The array in another type, rounded to nearest; to an integer type, towards zero."""
     element = element_type("astype", dtype)
     if isinstance(x, CsrMatrix):
-        return on_csr("csr_astype", "astype", x, element)
+        is_same = x._form.element is element
+        return on_csr("csr_astype", "astype", x.copy() if copy and is_same else x, element)
     if not isinstance(x, Array):
         return upload("astype", "x", x, current_context(), element)
     return x if not copy and x._form.element is element else copied(x, element, name="astype")

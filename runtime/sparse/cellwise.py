@@ -123,7 +123,7 @@ def _on_union(kernel: str, operands: list[Any], places: list[int], name: str) ->
     stored = [Stored(one.pattern, converted(one.values, element)) for one in stored]
     first = stored[0].pattern
     starts, indices, values = first.starts, first.indices, [one.values for one in stored]
-    if any(one.pattern is not first for one in stored):
+    if any(one.pattern is not first and one.pattern.entries + first.entries for one in stored):
         if len(stored) == 2:
             starts, indices, *values = _merged(name, *stored)
         else:

@@ -40,7 +40,8 @@ def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
         # cuSPARSE would round partial sums to 16 bits.
         wide = Delivery(delivery.name, impl="library")
         return delivery.finish(
-            result, multiply(wide, a.astype(element.compute), converted(x, element.compute))
+            result,
+            multiply(wide, a.astype(element.compute, copy=False), converted(x, element.compute)),
         )
 
     if a._flipped and width == 1 and delivery.impl != "library":
@@ -95,7 +96,7 @@ def gram(delivery: Delivery, x: CsrMatrix) -> Array:
     if not entries:
         return delivery.finish(result, 0.0)
     if delivery.impl == "library":
-        wide = x.astype(element.compute)
+        wide = x.astype(element.compute, copy=False)
         half = multiply_csr(Delivery(delivery.name, 0.5), wide.T, wide).to_dense()
         return delivery.finish(result, apply("add", (half, half.T), None, delivery.name))
 

@@ -131,7 +131,7 @@ def csr_reduce(
     if not along or 0 in x.shape:
         return None
     if not counts:
-        x = x.astype(arithmetic_type(name, x._stored.values, dtype, out))
+        x = x.astype(arithmetic_type(name, x._stored.values, dtype, out), copy=False)
     element = INT64 if counts else x._form.element
     shape = tuple(1 if i in along else x.shape[i] for i in range(2) if keepdims or i not in along)
     if out is not None:

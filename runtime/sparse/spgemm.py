@@ -34,13 +34,15 @@ def multiply_csr(delivery: Delivery, a: CsrMatrix, b: CsrMatrix) -> CsrMatrix:
         return empty_matrix(context, element, (a.shape[0], b.shape[1]))
     with context.lock:
         context.handles.require(name, "cusparse")
-    left, right = (CsrMatrix._of(one.astype(element.compute)._by_rows()) for one in (a, b))
+    left, right = (
+        CsrMatrix._of(one.astype(element.compute, copy=False)._by_rows()) for one in (a, b)
+    )
     product = _in_batches(name, left, right)
     if delivery.alpha is not None:
         product = product._with_values(
             apply("multiply", (product.data, delivery.alpha), None, name)
         )
-    return product.astype(element)
+    return product.astype(element, copy=False)
 
 
 def _in_batches(name: str, a: CsrMatrix, b: CsrMatrix) -> CsrMatrix:

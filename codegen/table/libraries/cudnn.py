@@ -43,7 +43,7 @@ def _descriptors(names: str) -> tuple[Argument, ...]:
 
 
 def _symbol(name: str) -> str:
-    return "cudnn" + name.title().replace("_", "")
+    return "cudnn" + name.title().replace("_", "").replace("Rnn", "RNN").replace("V8", "_v8")
 
 
 def _common(name: str, summary: str, *groups: tuple[Argument, ...], symbol: str = "") -> Routine:
@@ -115,6 +115,80 @@ _PERFORMANCE = Struct(
     },
 )
 
+_RNN = HANDLE + given("pointer", "rnn_desc")
+_LENGTHS = given("pointer", "dev_seq_lengths")
+
+
+def _spaces(weights: str) -> tuple[Argument, ...]:
+    pairs = (("weight", weights), ("work", "work_space"), ("reserve", "reserve_space"))
+    return arguments(
+        *(given("size", f"{one}_space_size") + given("pointer", at) for one, at in pairs)
+    )
+
+
+def _states(name: str, *cells: str) -> tuple[Argument, ...]:
+    return _descriptors(name) + given("cells", *cells)
+
+
+_RECURRENT = (
+    _typed(
+        "set_rnn_descriptor_v8",
+        "Sets a recurrent layer's kind and sizes",
+        given("pointer", "rnn_desc") + _ALGORITHM,
+        given("enum", "cell_mode", "bias_mode", "dir_mode", "input_mode"),
+        _STORAGE_TYPE + _COMPUTE_TYPE + given("enum", "math_type"),
+        given("int", "input_size", "hidden_size", "proj_size", "num_layers"),
+        given("pointer", "dropout_desc") + given("flags", "aux_flags"),
+    ),
+    _typed(
+        "set_rnn_data_descriptor",
+        "Sets the sizes of a batch of sequences",
+        given("pointer", "rnn_data_desc") + _STORAGE_TYPE + given("enum", "layout"),
+        given("int", "max_seq_length", "batch_size", "vector_size"),
+        given("ints", "seq_length_array") + given("pointer", "padding_fill"),
+    ),
+    _common(
+        "get_rnn_weight_space_size",
+        "The bytes of all its weights",
+        _RNN + returned("size", "weight_space_size"),
+    ),
+    _common(
+        "get_rnn_weight_params",
+        "The addresses of one gate's matrix and bias among those",
+        _RNN
+        + given("int", "pseudo_layer")
+        + _spaces("weight_space")[:2]
+        + given("int", "lin_layer_id"),
+        _descriptors("m") + returned("pointer", "m_addr"),
+        _descriptors("b") + returned("pointer", "b_addr"),
+    ),
+    _common(
+        "get_rnn_temp_space_sizes",
+        "The bytes of scratch memory, and of what training keeps for the backward pass",
+        _RNN + given("enum", "fwd_mode") + _descriptors("x"),
+        returned("size", "work_space_size", "reserve_space_size"),
+    ),
+    _typed(
+        "rnn_forward",
+        "All steps of a recurrent layer",
+        _RNN + given("enum", "fwd_mode") + _LENGTHS + _tensors("x", "y"),
+        _states("h", "hx", "hy") + _states("c", "cx", "cy") + _spaces("weight_space"),
+    ),
+    _typed(
+        "rnn_backward_data_v8",
+        "The gradients of its input and first state. It changes the reserve space",
+        _RNN + _LENGTHS + _states("y", "y", "dy") + _states("x", "dx"),
+        _states("h", "hx", "dhy", "dhx") + _states("c", "cx", "dcy", "dcx"),
+        _spaces("weight_space"),
+    ),
+    _typed(
+        "rnn_backward_weights_v8",
+        "After that, adds the gradient of its weights",
+        _RNN + given("enum", "add_grad") + _LENGTHS + _tensors("x") + _states("h", "hx"),
+        _tensors("y") + _spaces("dweight_space"),
+    ),
+)
+
 CUDNN = Library(
     "cudnn",
     "cuDNN",
@@ -139,6 +213,15 @@ CUDNN = Library(
         SOFTMAX_LOG=2,
         SOFTMAX_MODE_CHANNEL=1,
         BATCHNORM_SPATIAL=1,
+        LSTM=2,
+        RNN_ALGO_STANDARD=0,
+        RNN_SINGLE_INP_BIAS=1,
+        UNIDIRECTIONAL=0,
+        LINEAR_INPUT=0,
+        RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED=1,
+        FWD_MODE_INFERENCE=0,
+        FWD_MODE_TRAINING=1,
+        WGRAD_MODE_ADD=0,
         CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM=0,
         CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM=1,
         CONVOLUTION_FWD_ALGO_GEMM=2,
@@ -162,7 +245,11 @@ CUDNN = Library(
     ),
     (
         *handle_routines("cudnn{}"),
-        *map(_descriptor, ("tensor", "filter", "convolution", "pooling", "activation")),
+        *map(
+            _descriptor,
+            ("tensor", "filter", "convolution", "pooling", "activation", "rnn", "rnn_data"),
+        ),
+        *_RECURRENT,
         _typed(
             "set_tensor_nd_descriptor",
             "Sets a tensor's shape and its strides, in cells",

@@ -1,0 +1,147 @@
+"""An LSTM's checked arguments, and what follows from them: its route and its segments."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+from ...generated.binding import LibraryError
+from ...generated.records import Sequences
+from ..array import Array
+from ..context import Context
+from ..csr import CsrMatrix
+from ..dtypes import ElementType
+from ..operations.operands import shared_context
+from ..planning.layers.crews import GATES
+from ..shapes import Shape
+from .lstm_segment import Segment
+from .roles import Role, deciding_type, is_sparse, on_device
+from .sparse_weights import as_csr
+
+IMPLS = (None, "kernel", "library", "stepwise", "persistent")
+# From this many multiplications in a step of all samples on, cuDNN's 16-bit tensor cores win.
+LIBRARY_FROM = 1 << 25
+# A step keeps its gates and its two states. Its gradient needs the gates' too.
+_KEPT, _IN_BACKWARD = GATES + 2, 2 * GATES + 2
+_KEPT_SHARE = 4
+_ROLES = {"x": Role.DATA, "w": Role.DATA, "lengths": Role.LENGTHS} | dict.fromkeys(
+    ("b", "h0", "c0", "dout", "dh", "dc"), Role.OPTIONAL
+)
+
+
+class Problem(NamedTuple):
+    """`keeps` says whether the cache of all segments fits, or each must be computed again."""
+
+    whole: Segment
+    element: ElementType
+    segment_steps: int
+    keeps: bool
+
+    def segments(self) -> list[Segment]:
+        """In the order of the forward pass."""
+        sizes = self.whole.sizes
+        ranges = (
+            range(sizes.steps)[one:][: self.segment_steps]
+            for one in range(0, sizes.steps, self.segment_steps)
+        )
+        cut = (sizes._replace(steps=len(one), first_step=one.start) for one in ranges)
+        return [self.whole._replace(sizes=one) for one in cut][:: -1 if sizes.reverse else 1]
+
+
+def posed(
+    name: str,
+    given: dict[str, Any],
+    return_sequences: bool,
+    reverse: bool,
+    training: bool,
+    impl: Any,
+) -> tuple[Problem, dict[str, Any]]:
+    """With the operands on the device."""
+    x, options = given["x"], (name, bool(return_sequences), bool(reverse), bool(training), impl)
+    if impl not in IMPLS:
+        raise ValueError(f"{name}: impl must be one of {IMPLS}, not {impl!r}")
+    known = type(x) is Array and x._form.plans.get(_key(options, given))
+    if known:
+        return known, given
+    context, w = shared_context(name, given.values()), given["w"]
+    matrix = as_csr(name, "w", w, *given.values()) if is_sparse(w) else None
+    values = on_device(
+        name, _ROLES, given | ({"w": matrix._stored.values} if matrix is not None else {}), context
+    )
+    forms = {label: one._form for label, one in values.items() if one is not None}
+    shapes = {label: form.shape for label, form in forms.items()}
+    if matrix is not None:
+        values["w"], shapes["w"] = matrix, matrix.shape
+    sizes, inputs = _sizes(name, shapes, bool(return_sequences), bool(reverse))
+    element = deciding_type(_ROLES, forms, context)
+    by_library = _takes_library(name, context, element, sizes, values, impl)
+    whole = Segment(
+        sizes, inputs, bool(return_sequences), by_library, impl if impl in IMPLS[3:] else None
+    )
+    problem = Problem(whole, element, *_segmenting(context, element, whole, training))
+    if matrix is None:
+        context.plans.keep(_key(options, values), problem)
+    return problem, values
+
+
+def _key(options: tuple[Any, ...], values: dict[str, Any]) -> tuple[Any, ...]:
+    return (*options, *[one._form if type(one) is Array else type(one) for one in values.values()])
+
+
+def _sizes(
+    name: str, shapes: dict[str, Shape], return_sequences: bool, reverse: bool
+) -> tuple[Sequences, int]:
+    x, w = shapes["x"], shapes["w"]
+    if len(w) != 2 or w[1] % GATES or not 0 < w[1] // GATES < w[0]:
+        raise ValueError(f"{name}: w must be (inputs + units, 4 * units), not {w}")
+    units = w[1] // GATES
+    inputs = w[0] - units
+    if len(x) not in (2, 3) or (x[2] != inputs if len(x) == 3 else x[1] % inputs) or not x[1]:
+        raise ValueError(
+            f"{name}: x of shape {x} is not one or more steps of the {inputs} inputs "
+            f"that w of shape {w} takes"
+        )
+    samples, steps = x[0], prod(x[1:]) // inputs
+    state = (samples, units)
+    sequence = (samples, steps, units) if len(x) == 3 else (samples, steps * units)
+    wanted: dict[str, Shape] = dict.fromkeys(("h0", "c0", "dh", "dc"), state) | {
+        "lengths": (samples,)
+    }
+    wanted["dout"] = sequence if return_sequences else state
+    wanted["b"] = (1, w[1]) if len(shapes.get("b", ())) == 2 else w[1:]
+    for label, shape in wanted.items():
+        if shapes.get(label, shape) != shape:
+            raise ValueError(
+                f"{name}: {label} has shape {shapes[label]}, but x of shape {x} "
+                f"with w of shape {w} needs {shape}"
+            )
+    return Sequences(samples, steps, units, 0, steps, reverse), inputs
+
+
+def _takes_library(
+    name: str,
+    context: Context,
+    element: ElementType,
+    sizes: Sequences,
+    values: dict[str, Any],
+    impl: Any,
+) -> bool:
+    is_possible = values["lengths"] is None and not isinstance(values["w"], CsrMatrix)
+    if impl == "library" and not is_possible:
+        raise LibraryError(f'{name}: cuDNN cannot do lengths or CSR weights. Use impl="kernel".')
+    if impl is not None or not sizes.samples:
+        return impl == "library" and sizes.samples > 0
+    is_large = sizes.samples * prod(values["w"].shape) >= LIBRARY_FROM
+    is_narrow = element is not element.compute
+    return is_possible and is_narrow and is_large and context.handles.has("cudnn")
+
+
+def _segmenting(
+    context: Context, element: ElementType, whole: Segment, training: bool
+) -> tuple[int, bool]:
+    samples, steps, units = whole.sizes[:3]
+    unit_bytes = max(samples, 1) * units * element.compute.size
+    keeps = not training or steps * _KEPT * unit_bytes <= context.memory.store.limit // _KEPT_SHARE
+    by_memory = context.workspace_bytes // ((GATES if keeps else _IN_BACKWARD) * unit_bytes)
+    by_cells = context.device.max_cells // (max(samples, 1) * max(GATES * units, whole.inputs))
+    return min(max(min(by_memory, by_cells), 1), steps), keeps

@@ -1,0 +1,160 @@
+"""The LSTM by the project's own kernels. Sequences are (N, T, width), and states (N, M)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Literal, Protocol, TypeAlias
+
+from ....generated.binding import LibraryError
+from ....generated.records import THREADS, Sequences
+from ...launch import Address, Fixed
+from ...loader import BUILT_IN
+from ...plan import Planner
+from ...shapes import ceil_div
+from ..copies import add_copy
+from ..matrices import launch_limit
+from .crews import GATES, Arrangement, add_persistent, best_arrangement
+from .sums import add_over_axes
+from .tensors import Tensor, compact, copy_of, new_tensor, require_countable, writing
+
+Route: TypeAlias = Literal["stepwise", "persistent"] | None
+# Nanoseconds of a step's launches, and multiplications that a product does in one.
+STEP_COST, MULTIPLICATIONS = 9000, 20_000
+
+
+class Weights(Protocol):
+    """w, dense or sparse. `part` is 0 for its input rows and 1 for its recurrent ones."""
+
+    @property
+    def recurrent(self) -> Tensor | None:
+        """Those rows, if they are dense."""
+
+    def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
+        """x times the part, or in the backward pass times its transpose."""
+
+    def add_gradient(self, inputs: tuple[Tensor, Tensor], dz: Tensor, out: Tensor) -> None: ...
+
+
+def _rows(planner: Planner, x: Tensor) -> Tensor:
+    """One for each step of each sample."""
+    x = copy_of(planner, x) if x.stride_of([0, 1]) is None else x
+    return x.laid_out(
+        (x.shape[0] * x.shape[1], x.shape[2]), (x.stride_of([0, 1]) or 0, x.strides[2])
+    )
+
+
+def at_step(x: Tensor, step: int) -> Tensor:
+    return x._replace(region=x.region.moved(step * x.strides[1])).picked([0, 2])
+
+
+def _pointers(planner: Planner, t: Mapping[str, Any], *labels: str) -> dict[str, Address | Fixed]:
+    return {one: compact(planner, t[one]).address if t.get(one) else Fixed(0) for one in labels}
+
+
+def _shared(planner: Planner, t: Mapping[str, Any], sizes: Sequences) -> dict[str, Any]:
+    require_countable(planner.operation, "one step", sizes.samples * sizes.units * GATES)
+    fault = planner.context.faults.cell(f"{planner.operation}: lengths") if t["lengths"] else 0
+    return {"sizes": sizes, "fault": Fixed(fault)} | _pointers(planner, t, "lengths")
+
+
+def _compact_results(
+    planner: Planner, stack: ExitStack, t: Mapping[str, Any], *labels: str
+) -> dict[str, Tensor]:
+    results = ((label, t[label]) for label in labels if t.get(label))
+    return {
+        label: stack.enter_context(writing(planner, one, one.is_compact and not one.accumulate))
+        for label, one in results
+    }
+
+
+def _persistent(
+    planner: Planner, weights: Weights, sizes: Sequences, route: Route, backward: bool
+) -> Arrangement | None:
+    w, chosen = weights.recurrent, None
+    if w and route != "stepwise":
+        chosen = best_arrangement(planner, w.element, sizes.samples, sizes.units, backward)
+    if route == "persistent" and not chosen:
+        raise LibraryError(
+            f"{planner.operation}: this device cannot hold the recurrent weights of {sizes.units} "
+            'units on chip, or they are sparse. Use impl="stepwise".'
+        )
+    stepwise = STEP_COST + sizes.samples * GATES * sizes.units**2 / MULTIPLICATIONS
+    return chosen if chosen and (route or chosen.time < stepwise) else None
+
+
+def _add_step(planner: Planner, kernel: str, state: Tensor, **arguments: Any) -> None:
+    planner.launch(
+        BUILT_IN.signature(kernel, state.element), ceil_div(state.size, THREADS), **arguments
+    )
+
+
+def _step_at(sizes: Sequences, turn: int) -> int:
+    return sizes.steps - 1 - turn if sizes.reverse else turn
+
+
+def add_lstm(
+    planner: Planner, t: Mapping[str, Any], weights: Weights, sizes: Sequences, route: Route
+) -> None:
+    """In training, `t` has `gates` and `states` too."""
+    x, shared = t["x"], _shared(planner, t, sizes)
+    z = t.get("gates") or new_tensor(planner, x.element, (*x.shape[:2], GATES * sizes.units))
+    chosen = _persistent(planner, weights, sizes, route, backward=False)
+    weights.add_product(0, _rows(planner, x), _rows(planner, z))
+    with ExitStack() as stack:
+        results = _compact_results(planner, stack, t, "out", "h", "c", "states")
+        h, c = results["h"], results["c"]
+        arguments = shared | _pointers(planner, t, "h0", "c0") | {"z": z.address}
+        arguments |= _pointers(
+            planner, {"bias": t["b"], **results}, "bias", "out", "states", "h", "c"
+        )
+        if chosen and weights.recurrent:
+            add_persistent(planner, chosen, weights.recurrent, **arguments)
+        else:
+            for turn in planner.rounds(sizes.steps):
+                if previous := h if turn else t["h0"]:
+                    sums = at_step(z, _step_at(sizes, turn))._replace(accumulate=True)
+                    weights.add_product(1, previous, sums)
+                _add_step(planner, "lstm_step", h, turn=turn, **arguments)
+                arguments |= {"h0": h.address, "c0": c.address}
+        if last := t.get("last"):
+            add_copy(planner, h.shape, h.region, last.region)
+
+
+def add_lstm_gradients(
+    planner: Planner, t: Mapping[str, Any], weights: Weights, sizes: Sequences, route: Route
+) -> None:
+    x, shared = t["x"], _shared(planner, t, sizes)
+    dz = new_tensor(planner, x.element, t["gates"].shape)
+    chosen = _persistent(planner, weights, sizes, route, backward=True)
+    with ExitStack() as stack:
+        dh0, dc0 = _compact_results(planner, stack, t, "dh0", "dc0").values()
+        arguments = shared | _pointers(planner, t, "gates", "states", "dout", "dlast", "dh", "dc")
+        arguments |= {"dz": dz.address, "dh0": dh0.address, "dc0": dc0.address}
+        if chosen and weights.recurrent:
+            add_persistent(planner, chosen, weights.recurrent, **arguments)
+        else:
+            for done in planner.rounds(sizes.steps):
+                turn = sizes.steps - 1 - done
+                _add_step(planner, "lstm_step_backward", dh0, turn=turn, **arguments)
+                weights.add_product(
+                    1, at_step(dz, _step_at(sizes, turn)), dh0._replace(accumulate=True)
+                )
+                arguments |= {"dh": dh0.address, "dlast": Fixed(0), "dc": dc0.address}
+
+    if t["lengths"]:
+        x = copy_of(planner, x)
+        blocks, signature = x.shape[0] * x.shape[1], BUILT_IN.signature("clear_padding", x.element)
+        cleared = {
+            "sizes": sizes,
+            "lengths": shared["lengths"],
+            "width": x.shape[2],
+            "x": x.address,
+        }
+        planner.launch(signature, launch_limit(planner, blocks), **cleared)
+    dz, states = _rows(planner, dz), _rows(planner, t["states"])
+    with writing(planner, t["dx"], t["dx"].stride_of([0, 1]) is not None) as dx:
+        weights.add_product(0, dz, _rows(planner, dx))
+    earlier_h = states._replace(shape=(dz.shape[0], sizes.units))
+    weights.add_gradient((_rows(planner, x), earlier_h), dz, t["dw"])
+    add_over_axes(planner, "sum", dz, [0], t["db"].laid_out((t["db"].size,), t["db"].strides[-1:]))
