@@ -29,7 +29,11 @@ struct Mailbox {
 
   // Writes the value to the same cell of another block, and counts it in that block's mailbox.
   template <class T> DEVICE void send(u32 rank, T& cell, T value) const {
-    const u32 to = in_block(rank, &cell), box = in_block(rank, this);
+    send(rank, shared_address(this), shared_address(&cell), value);
+  }
+
+  template <class T> static DEVICE void send(u32 rank, u32 own_box, u32 own_cell, T value) {
+    const u32 to = in_block(rank, own_cell), box = in_block(rank, own_box);
     if constexpr (sizeof(T) == 8) {
       asm volatile(
           "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(to),
@@ -44,8 +48,9 @@ struct Mailbox {
   }
 
   // Waits for the bytes of the `delivery`-th time that the mailbox is used.
-  DEVICE void receive(u32 bytes, u32 delivery) {
-    const u32 box = shared_address(this);
+  DEVICE void receive(u32 bytes, u32 delivery) { receive(shared_address(this), bytes, delivery); }
+
+  static DEVICE void receive(u32 box, u32 bytes, u32 delivery) {
     if (threadIdx.x == 0) {
       asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(box), "r"(bytes)
                    : "memory");
@@ -60,11 +65,9 @@ struct Mailbox {
     }
   }
 
-  static DEVICE u32 in_block(u32 rank, const void* cell) {
+  static DEVICE u32 in_block(u32 rank, u32 own) {
     u32 address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(address)
-        : "r"(shared_address(cell)), "r"(rank));
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(own), "r"(rank));
     return address;
   }
 };

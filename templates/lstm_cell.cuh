@@ -3,12 +3,12 @@
 // Arrays are contiguous, and a null one counts as zeros. Gates come in the order i, f, o, g.
 #pragma once
 
+#include "exponentials.cuh"
 #include "indices.cuh"
 
 constexpr int GATES = 4;
 
-template <class T> DEVICE T logistic(T x) { return 1 / (1 + exp(-x)); }
-template <class T> DEVICE T or_zero(const T* cells, u64 index) { return cells ? cells[index] : 0; }
+template <class T> DEVICE T or_zero(const T* cells, u32 index) { return cells ? cells[index] : 0; }
 
 // Where a unit of a sample finds its cells.
 struct Unit {
@@ -26,10 +26,10 @@ struct Unit {
 
   // The step that the forward pass takes at a turn.
   DEVICE u32 step(u32 turn) const { return sizes.reverse ? sizes.steps - 1 - turn : turn; }
-  DEVICE u64 state() const { return u64(sample) * sizes.units + number; }
+  DEVICE u32 state() const { return sample * sizes.units + number; }
   // In an array with `blocks` of units at each step.
-  DEVICE u64 at(u32 step, u32 blocks) const {
-    return (u64(sample) * sizes.steps + step) * (blocks * sizes.units) + number;
+  DEVICE u32 at(u32 step, u32 blocks) const {
+    return step * (blocks * sizes.units) + (sample * sizes.steps * blocks * sizes.units + number);
   }
 };
 
@@ -42,7 +42,7 @@ template <class T> struct ForwardArrays {
 };
 
 template <class T> struct ForwardCell {
-  T h, c, biases[GATES], inputs[GATES];
+  T h, c, biases[GATES], fetched[GATES], inputs[GATES];
 
   DEVICE void start(const Unit& unit, const ForwardArrays<T>& arrays, const T* h0, const T* c0) {
     h = or_zero(h0, unit.state()), c = or_zero(c0, unit.state());
@@ -54,7 +54,13 @@ template <class T> struct ForwardCell {
   DEVICE void fetch(const Unit& unit, const ForwardArrays<T>& arrays, u32 step) {
     const T* cells = arrays.z + unit.at(step, GATES);
 #pragma unroll
-    for (int i = 0; i < GATES; ++i) inputs[i] = cells[i * unit.sizes.units];
+    for (int i = 0; i < GATES; ++i) fetched[i] = cells[i * unit.sizes.units];
+  }
+
+  // Turns to the step that was fetched, after which the next may be.
+  DEVICE void begin_step() {
+#pragma unroll
+    for (int i = 0; i < GATES; ++i) inputs[i] = fetched[i] + biases[i];
   }
 
   // Calls `share(h)` as soon as it is known. `recurrent` is what the inputs still lack.
@@ -65,16 +71,16 @@ template <class T> struct ForwardCell {
     T gates[GATES];
 #pragma unroll
     for (int i = 0; i < GATES; ++i) {
-      const T z = inputs[i] + biases[i] + recurrent[i];
-      gates[i] = i < GATES - 1 ? logistic(z) : tanh(z);
+      const T z = inputs[i] + recurrent[i];
+      gates[i] = i < GATES - 1 ? logistic(z) : squashed(z);
     }
-    const T new_c = fma(gates[1], c, gates[0] * gates[3]), new_h = gates[2] * tanh(new_c);
+    const T new_c = fma(gates[1], c, gates[0] * gates[3]), new_h = gates[2] * squashed(new_c);
     if (step < unit.length) h = new_h, c = new_c;
     share(h);
     if (arrays.out) arrays.out[unit.at(step, 1)] = step < unit.length ? h : 0;
     if (!arrays.states) return;
-    T *const kept = arrays.z + unit.at(step, GATES), *const state =
-                                                         arrays.states + unit.at(step, 2);
+    T* const kept = arrays.z + unit.at(step, GATES);
+    T* const state = arrays.states + unit.at(step, 2);
 #pragma unroll
     for (int i = 0; i < GATES; ++i) kept[i * unit.sizes.units] = gates[i];
     state[0] = old_h, state[unit.sizes.units] = old_c;
@@ -111,10 +117,10 @@ template <class T> struct BackwardCell {
 
   DEVICE Slopes slopes() const {
     const T i = gates[0], f = gates[1], o = gates[2], g = gates[3];
-    const T squashed = tanh(fma(f, old_c, i * g));
-    return {o * (1 - squashed * squashed),
+    const T shown = squashed(fma(f, old_c, i * g));
+    return {o * (1 - shown * shown),
             f,
-            {g * i * (1 - i), old_c * f * (1 - f), squashed * o * (1 - o), i * (1 - g * g)},
+            {g * i * (1 - i), old_c * f * (1 - f), shown * o * (1 - o), i * (1 - g * g)},
             dout};
   }
 

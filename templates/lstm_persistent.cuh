@@ -19,14 +19,17 @@ struct Seat {
   }
 };
 
-// Calls `visit(first sample, rows)` for each batch that the block's crew takes.
+// Calls `visit(slices, first sample, rows)` for each batch that the block's crew takes.
 template <class Visit>
-DEVICE void for_own_samples(const Sequences& sizes, const Crews& crews, Visit visit) {
+DEVICE void for_own_samples(const Sequences& sizes, const Crews& crews, const Slicing& slicing,
+                            Visit visit) {
+  with_slices(slicing, [&](auto slices) {
 #pragma unroll 1
-  for (u32 first = blockIdx.x / crews.blocks * crews.rows; first < sizes.samples;
-       first += crews.abreast * crews.rows) {
-    visit(first, min(sizes.samples - first, crews.rows));
-  }
+    for (u32 first = blockIdx.x / crews.blocks * crews.rows; first < sizes.samples;
+         first += crews.abreast * crews.rows) {
+      visit(slices, first, min(sizes.samples - first, crews.rows));
+    }
+  });
 }
 
 template <class T>
@@ -45,18 +48,25 @@ DEVICE void lstm_persistent(const Crews& crews, const Slicing& slicing, T* far, 
   });
   const ForwardArrays<T> arrays{z, bias, out, states};
 
-  for_own_samples(sizes, crews, [&](u32 first, u32 rows) {
+  for_own_samples(sizes, crews, slicing, [&](auto slices, u32 first, u32 rows) {
     const bool is_seated = seat.row < rows && seat.unit < sizes.units;
     const Unit unit(sizes, first + seat.row, seat.unit, is_seated ? lengths : nullptr, fault);
     const auto share = [&](T value) {
-      relay.send_to_all(seat.row * slicing.pitch + seat.unit, value);
+      relay.send(0, crews.blocks, seat.row * slicing.pitch + seat.unit, value);
     };
-    ForwardCell<T> cell;
-    if (is_seated) cell.start(unit, arrays, h0, c0), share(cell.h);
+    ForwardCell<T> cell{};
+    if (is_seated) {
+      cell.start(unit, arrays, h0, c0);
+      cell.fetch(unit, arrays, unit.step(0));
+      share(cell.h);
+    }
 #pragma unroll 1
     for (u32 turn = 0; turn < sizes.steps; ++turn) {
-      if (is_seated) cell.fetch(unit, arrays, unit.step(turn));
-      matrix.multiply(relay.receive(rows * sizes.units, 0), rows,
+      const T* const previous = relay.receive(rows * sizes.units, 0);
+      // Not before the relay, whose fence would wait for these reads.
+      cell.begin_step();
+      if (is_seated && turn + 1 < sizes.steps) cell.fetch(unit, arrays, unit.step(turn + 1));
+      matrix.multiply(slices, previous, rows,
                       [&](u32 row, u32 column, T sum) { products[row * width + column] = sum; });
       __syncthreads();
       if (!is_seated) continue;
@@ -90,7 +100,7 @@ DEVICE void lstm_persistent_backward(const Crews& crews, const Slicing& slicing,
   });
   const BackwardArrays<T> arrays{gates, states, dout, dz};
 
-  for_own_samples(sizes, crews, [&](u32 first, u32 rows) {
+  for_own_samples(sizes, crews, slicing, [&](auto slices, u32 first, u32 rows) {
     const bool is_seated = seat.row < rows && seat.unit < sizes.units;
     const Unit unit(sizes, first + seat.row, seat.unit, is_seated ? lengths : nullptr, fault);
     BackwardCell<T> cell;
@@ -110,9 +120,9 @@ DEVICE void lstm_persistent_backward(const Crews& crews, const Slicing& slicing,
         if (turn) cell.fetch(unit, arrays, unit.step(turn - 1));
       }
       __syncthreads();
-      matrix.multiply(own, rows, [&](u32 row, u32 target, T sum) {
+      matrix.multiply(slices, own, rows, [&](u32 row, u32 target, T sum) {
         const u32 block = target >> crews.unit_bits, column = target - (block << crews.unit_bits);
-        relay.send(block, relay.rank * seats + (row << crews.unit_bits) + column, sum);
+        relay.send(block, 1, relay.rank * seats + (row << crews.unit_bits) + column, sum);
       });
       if (is_seated) slopes = cell.slopes();
       const T* parts =

@@ -20,6 +20,7 @@ DEVICE void lstm_step(u32 turn, const Sequences& sizes, const i64* lengths, void
     ForwardCell<T> cell;
     cell.start(unit, arrays, h0, c0);
     cell.fetch(unit, arrays, unit.step(turn));
+    cell.begin_step();
     cell.advance(unit, arrays, unit.step(turn), nothing, [](T) {});
     h[unit.state()] = cell.h, c[unit.state()] = cell.c;
   });

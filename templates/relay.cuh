@@ -11,6 +11,8 @@ template <class T> struct Relay {
   T *trays, *far_trays;
   u32* counter;
   u32 rank, round = 0;
+  // Shared addresses, which are slow to compute again.
+  u32 box_address = 0, tray_address = 0;
 
   // All threads call it. `far` starts as zeros, and `copies` is 1 if all blocks get the same.
   DEVICE Relay(const Crews& crews, T* trays, T* far, int* counters, u32 copies)
@@ -22,8 +24,11 @@ template <class T> struct Relay {
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < (is_far() ? 1 : 2) * crews.tray_cells; i += THREADS) trays[i] = 0;
 #ifdef CLUSTERS
+    __shared__ Mailbox boxes[2];
+    box_address = shared_address(boxes), tray_address = shared_address(trays);
+    asm volatile("" : "+r"(box_address), "+r"(tray_address));
     if (crews.link == LINK_CLUSTER) {
-      if (threadIdx.x < 2) box(threadIdx.x).open();
+      if (threadIdx.x < 2) boxes[threadIdx.x].open();
       Mailbox::meet();
     }
 #endif
@@ -31,30 +36,31 @@ template <class T> struct Relay {
   }
 
   DEVICE bool is_far() const { return crews.link == LINK_GRID; }
-  DEVICE T* tray(u32 round) const { return trays + (is_far() ? 0 : round % 2 * crews.tray_cells); }
+  DEVICE u32 tray_start() const { return round % 2 * crews.tray_cells; }
+  DEVICE u32 box() const { return box_address + round % 2 * sizeof(u64); }
   DEVICE T* far_tray(u32 copy) const {
-    return far_trays + (2 * copy + round % 2) * crews.tray_cells;
+    return far_trays + (2 * copy * crews.tray_cells + tray_start());
   }
 
-  DEVICE void send(u32 block, u32 place, T value) const {
-    if (crews.link == LINK_NONE) tray(round)[place] = value;
-    if (is_far()) far_tray(block)[place] = value;
+  // To the blocks from `first` on. Only a cluster needs more than one copy.
+  DEVICE void send(u32 first, u32 copies, u32 place, T value) const {
 #ifdef CLUSTERS
-    if (crews.link == LINK_CLUSTER) box(round % 2).send(block, tray(round)[place], value);
+    if (crews.link == LINK_CLUSTER) {
+      const u32 cell = tray_address + (tray_start() + place) * sizeof(T);
+#pragma unroll 4
+      for (u32 i = 0; i < copies; ++i) Mailbox::send(first + i, box(), cell, value);
+      return;
+    }
 #endif
+    if (is_far()) far_tray(first)[place] = value;
+    if (!is_far()) trays[tray_start() + place] = value;
   }
 
-  DEVICE void send_to_all(u32 place, T value) const {
-    const u32 copies = is_far() ? 1 : crews.blocks;
-#pragma unroll 1
-    for (u32 block = 0; block < copies; ++block) send(block, place, value);
-  }
-
-  // Waits for this round's `count` values. `copy` is the block's rank, or 0 after `send_to_all`.
+  // Waits for this round's `count` values. `copy` is the block's rank, or 0 if all get the same.
   DEVICE const T* receive(u32 count, u32 copy) {
     if (crews.link != LINK_CLUSTER) __syncthreads();
 #ifdef CLUSTERS
-    if (crews.link == LINK_CLUSTER) box(round % 2).receive(count * sizeof(T), round / 2);
+    if (crews.link == LINK_CLUSTER) Mailbox::receive(box(), count * sizeof(T), round / 2);
 #endif
 #ifndef PRECAST_SIMULATOR
     if (is_far()) {
@@ -72,13 +78,8 @@ template <class T> struct Relay {
       await_copies();
     }
 #endif
-    return tray(round++);
+    const T* const tray = trays + (is_far() ? 0 : tray_start());
+    ++round;
+    return tray;
   }
-
-#ifdef CLUSTERS
-  static DEVICE Mailbox& box(u32 turn) {
-    __shared__ Mailbox boxes[2];
-    return boxes[turn];
-  }
-#endif
 };

@@ -17,6 +17,7 @@
 
 #define __global__
 #define __device__
+#define __constant__ static
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)

@@ -1,6 +1,7 @@
 // Softmax, its logarithm, their gradients and cross-entropy, as programs of line_program.cuh.
 #pragma once
 
+#include "exponentials.cuh"
 #include "indices.cuh"
 #include "line_program.cuh"
 
@@ -11,7 +12,9 @@ template <class C> struct Exponentials {
   static DEVICE Exponentials empty() { return {-infinity<C>(), 0}; }
   // A stretch that is all masked must add 0, not NaN.
   DEVICE C shift() const { return largest == -infinity<C>() ? 0 : largest; }
-  DEVICE C sum_under(const Exponentials& whole) const { return sum * exp(largest - whole.shift()); }
+  DEVICE C sum_under(const Exponentials& whole) const {
+    return sum * decayed(largest - whole.shift());
+  }
 
   DEVICE void merge(const Exponentials& other) {
     const Exponentials whole{fmax(largest, other.largest)};
@@ -39,15 +42,15 @@ template <class C> struct Exponentiating {
     state.largest = team.largest(state.largest);
     const C shift = state.shift();
     if (logarithm) {
-      for_live_cells(x, team.valid, [&](int i) { state.sum += exp(x[i] -= shift); });
+      for_live_cells(x, team.valid, [&](int i) { state.sum += decayed(x[i] -= shift); });
     } else {
-      for_live_cells(x, team.valid, [&](int i) { state.sum += x[i] = exp(x[i] - shift); });
+      for_live_cells(x, team.valid, [&](int i) { state.sum += x[i] = decayed(x[i] - shift); });
     }
     return {state.largest, team.sum(state.sum)};
   }
 
   DEVICE void recall(C& x, const State& state) const {
-    x = logarithm ? x - state.shift() : exp(x - state.shift());
+    x = logarithm ? x - state.shift() : decayed(x - state.shift());
   }
 
   DEVICE State join(const State& state, const Team& team) const {

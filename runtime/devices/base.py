@@ -26,7 +26,7 @@ class Image(NamedTuple):
 class Block(NamedTuple):
     """A launch's block: its threads, and its shared memory besides what the kernel declares.
 
-    `cluster` consecutive blocks run together, if the function `has_clusters`. With
+    `cluster` consecutive blocks run together, up to the function's `most_cluster`. With
     `cooperative`, all do, if the device `runs_blocks_together`.
     """
 
@@ -52,7 +52,9 @@ class Node(NamedTuple):
 class Function(ABC):
     """A kernel that is loaded on a device."""
 
-    has_clusters = False
+    @property
+    def most_cluster(self) -> int:
+        return 1
 
     @abstractmethod
     def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:

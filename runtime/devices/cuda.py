@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from cuda.bindings import driver
@@ -217,9 +217,18 @@ class _CudaFunction(Function):
         self._device, self._symbol, self._loaded, self._overlaps = device, symbol, loaded, overlaps
         # A library's kernel takes its context from the stream, so any thread can launch it.
         self._kernel = driver.CUfunction(int(kernel))
-        # Clusters came with the same architecture.
-        self.has_clusters = overlaps
         self._resident: dict[Block, int] = {}
+
+    @cached_property
+    def most_cluster(self) -> int:
+        # Clusters came with the same architecture as overlapping launches.
+        if not self._overlaps:
+            return 1
+        call, names = self._device.context.call, driver.CUfunction_attribute
+        allowed = names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        call(driver.cuFuncSetAttribute, self._loaded, allowed, 1)
+        config = _config(self._device.max_cells, PLAIN_BLOCK, [])
+        return int(call(driver.cuOccupancyMaxPotentialClusterSize, self._loaded, config))
 
     def resident_blocks(self, block: Block = PLAIN_BLOCK) -> int:
         if block not in self._resident:

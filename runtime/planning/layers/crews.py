@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ....generated import records
 from ....generated.records import (
-    MOST_CLUSTER,
     PACKET_BYTES,
     RESIDENT_PACKETS,
     THREADS,
@@ -20,7 +19,7 @@ from ...dtypes import INT32, ElementType
 from ...launch import Fixed
 from ...loader import BUILT_IN, Signature
 from ...plan import Planner
-from ...shapes import ceil_div, power_above, power_below
+from ...shapes import ceil_div, power_above
 from ..copies import add_fill
 from ..matrices import matrix_arguments
 from ..products import DECLARED_BYTES
@@ -28,11 +27,12 @@ from .tensors import Tensor
 
 GATES = _QUARTERS = 4
 UNITS = (8, 16, 32, 64)
-# Nanoseconds of a step: the gates and the relay, and each sample with all weights in use.
-LINK_COSTS = {records.LINK_NONE: 450, records.LINK_CLUSTER: 600, records.LINK_GRID: 2200}
-ROW_COST = 200
+# Nanoseconds of a step: the gates and the relay, and for each sample the product with all weights
+# in use. A sample is also sent to each block of a cluster, or read from global memory.
+LINK_COSTS = {records.LINK_NONE: 450, records.LINK_CLUSTER: 600, records.LINK_GRID: 2500}
+ROW_COST, BLOCK_COST, BYTE_COST = 200, 10, 0.05
 # More threads on an output than it needs cost more in shuffles than they save.
-MOST_SPARE_SLICES = 4
+_USUAL_SLICES = 4
 
 
 class Arrangement(NamedTuple):
@@ -46,13 +46,15 @@ class Arrangement(NamedTuple):
 
 
 def _slicing(quads: int, inputs: int, element: ElementType) -> Slicing | None:
+    """One of those that `with_slices` knows."""
     per_quarter = RESIDENT_PACKETS // _QUARTERS * PACKET_BYTES // element.size
     needed = power_above(ceil_div(inputs, _QUARTERS * per_quarter))
     if needed > WARP or needed * quads > THREADS:
         return None
-    useful = min(power_above(ceil_div(inputs, per_quarter)), power_below(THREADS // quads))
-    slices = max(needed, min(useful, MOST_SPARE_SLICES))
-    quarters = ceil_div(inputs, slices * per_quarter)
+    slices, quarters = needed, _QUARTERS
+    if needed <= _USUAL_SLICES <= THREADS // quads:
+        slices = _USUAL_SLICES
+        quarters = power_above(ceil_div(inputs, slices * per_quarter))
     return Slicing(quads, slices.bit_length() - 1, quarters, quarters * slices * per_quarter)
 
 
@@ -66,24 +68,17 @@ def _arrangements(
         blocks = ceil_div(units, own)
         shape = (blocks * own // GATES, GATES * own) if backward else (own, units)
         slicing = _slicing(*shape, element)
-        link = (
-            records.LINK_CLUSTER
-            if function.has_clusters and blocks <= MOST_CLUSTER
-            else records.LINK_GRID
-        )
+        link = records.LINK_CLUSTER if blocks <= function.most_cluster else records.LINK_GRID
         link = records.LINK_NONE if blocks == 1 else link
+        is_far = link == records.LINK_GRID
         if slicing is None or (blocks > 1 and not device.runs_blocks_together):
             continue
         tray = blocks * own if backward else slicing.pitch
-        cells = (2 * slicing.pitch if backward else GATES * own) + tray * (
-            1 + (link != records.LINK_GRID)
-        )
+        cells = (2 * slicing.pitch if backward else GATES * own) + tray * (1 if is_far else 2)
         most_rows = min(
             THREADS // own, (device.shared_bytes - DECLARED_BYTES) // (cells * element.size)
         )
-        block = Block(
-            THREADS, 0, blocks if link == records.LINK_CLUSTER else 1, link == records.LINK_GRID
-        )
+        block = Block(THREADS, 0, blocks if link == records.LINK_CLUSTER else 1, is_far)
         at_once = min(function.resident_blocks(block), device.multiprocessors) // blocks
         if not (at_once and most_rows):
             continue
@@ -92,6 +87,7 @@ def _arrangements(
         count = min(at_once, ceil_div(samples, rows))
         warps = ceil_div(slicing.quads << slicing.bits, WARP)
         row_cost = ROW_COST * (slicing.quarters + 1) / (_QUARTERS + 1) * ceil_div(warps, 4) / 2
+        row_cost += tray * element.size * BYTE_COST if is_far else blocks * BLOCK_COST
         yield Arrangement(
             rounds * (LINK_COSTS[link] + rows * row_cost),
             Crews(count, blocks, link, rows, own.bit_length() - 1, rows * tray),

@@ -104,7 +104,7 @@ def _teams(
     device, size = planner.context.device, signature.precision.size
     cells = signature.lanes * signature.packets
     team = power_above(ceil_div(length, cells))
-    blocks = MOST_CLUSTER if inputs and planner.context.function(signature).has_clusters else 1
+    blocks = min(MOST_CLUSTER, planner.context.function(signature).most_cluster) if inputs else 1
     most = MOST_THREADS if blocks == 1 else CLUSTER_THREADS * blocks
     if neighbours > 1 and team * neighbours > most >= team * SECTOR_BYTES // size:
         neighbours = most // team

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from math import prod
 from typing import Any, Literal, Protocol, TypeAlias
 
 from ....generated.binding import LibraryError
@@ -30,6 +31,9 @@ class Weights(Protocol):
     def recurrent(self) -> Tensor | None:
         """Those rows, if they are dense."""
 
+    def for_steps(self, samples: int, steps: int) -> Weights:
+        """The recurrent part, laid out for a product at each forward step."""
+
     def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
         """x times the part, or in the backward pass times its transpose."""
 
@@ -53,7 +57,7 @@ def _pointers(planner: Planner, t: Mapping[str, Any], *labels: str) -> dict[str,
 
 
 def _shared(planner: Planner, t: Mapping[str, Any], sizes: Sequences) -> dict[str, Any]:
-    require_countable(planner.operation, "one step", sizes.samples * sizes.units * GATES)
+    require_countable(planner.operation, "one step", prod(sizes[:3]) * GATES)
     fault = planner.context.faults.cell(f"{planner.operation}: lengths") if t["lengths"] else 0
     return {"sizes": sizes, "fault": Fixed(fault)} | _pointers(planner, t, "lengths")
 
@@ -111,6 +115,7 @@ def add_lstm(
         if chosen and weights.recurrent:
             add_persistent(planner, chosen, weights.recurrent, **arguments)
         else:
+            weights = weights.for_steps(sizes.samples, sizes.steps)
             for turn in planner.rounds(sizes.steps):
                 if previous := h if turn else t["h0"]:
                     sums = at_step(z, _step_at(sizes, turn))._replace(accumulate=True)
