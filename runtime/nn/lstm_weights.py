@@ -13,15 +13,12 @@ from ..plan import Planner
 from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing
 from ..planning.layers.sparse import add_pointwise
-from ..planning.layers.tensors import Tensor, copy_of, new_tensor
+from ..planning.layers.tensors import Tensor, new_tensor
 from ..planning.products import Product
 from ..sparse.structure import pattern_from_host
 from .roles import Role
 from .sparse_weights import SCHEDULE, add_pattern_gradient, scheduled, times
 
-# cuBLAS multiplies few samples up to twice as fast by weights whose columns are contiguous. Some
-# steps pay for that copy.
-TURNED_UP_TO, _TURNED_FROM = 128, 4
 _PARTS = ("input_", "recurrent_")
 _PART_LABELS = ("w", *SCHEDULE)
 SPARSE_ROLES = {
@@ -45,13 +42,6 @@ class DenseWeights(NamedTuple):
     @property
     def recurrent(self) -> Tensor:
         return self._part(self.w, 1)
-
-    def for_steps(self, samples: int, steps: int) -> DenseWeights:
-        w, planner = self.recurrent, self.planner
-        is_worth = samples <= TURNED_UP_TO and steps >= _TURNED_FROM and w.strides[0] != 1
-        if not is_worth or w.size * w.element.size > planner.context.workspace_bytes:
-            return self
-        return self._replace(w=copy_of(planner, w.picked([1, 0])).picked([1, 0]), inputs=0)
 
     def _part(self, w: Tensor, part: int) -> Tensor:
         return _row_range(w, *((0, self.inputs), (self.inputs, w.shape[0] - self.inputs))[part])
@@ -79,9 +69,6 @@ class SparseWeights(NamedTuple):
     @property
     def recurrent(self) -> None:
         return None
-
-    def for_steps(self, samples: int, steps: int) -> SparseWeights:
-        return self
 
     def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
         arrays = {label: self.given[_PARTS[part] + label] for label in _PART_LABELS}

@@ -31,9 +31,6 @@ class Weights(Protocol):
     def recurrent(self) -> Tensor | None:
         """Those rows, if they are dense."""
 
-    def for_steps(self, samples: int, steps: int) -> Weights:
-        """The recurrent part, laid out for a product at each forward step."""
-
     def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
         """x times the part, or in the backward pass times its transpose."""
 
@@ -115,7 +112,6 @@ def add_lstm(
         if chosen and weights.recurrent:
             add_persistent(planner, chosen, weights.recurrent, **arguments)
         else:
-            weights = weights.for_steps(sizes.samples, sizes.steps)
             for turn in planner.rounds(sizes.steps):
                 if previous := h if turn else t["h0"]:
                     sums = at_step(z, _step_at(sizes, turn))._replace(accumulate=True)
