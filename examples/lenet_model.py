@@ -37,15 +37,17 @@ class LeNet:
         d_hidden = nn.relu_backward(nn.linear_backward_data(d_logits, w[3]), hidden)
         d_pooled = nn.linear_backward_data(d_hidden, w[2]).reshape(pooled.shape)
         # A maximum is positive exactly where its cell is, so the mask can go on the smaller array.
-        d_second = nn.max_pool_backward(nn.relu_backward(d_pooled, pooled), second, 2)
+        d_maxima = nn.relu_backward(d_pooled, pooled)
+        d_second = nn.max_pool_backward(d_maxima, second, 2)
         d_pooled = nn.conv_backward_data(d_second, w[1], first_pooled.shape, padding=2)
-        d_first = nn.max_pool_backward(nn.relu_backward(d_pooled, first_pooled), first, 2)
+        d_first_maxima = nn.relu_backward(d_pooled, first_pooled)
+        d_first = nn.max_pool_backward(d_first_maxima, first, 2)
         gradients = [
             nn.conv_backward_filter(d_first, x, w[0].shape, padding=2),
             nn.conv_backward_filter(d_second, first_pooled, w[1].shape, padding=2),
             nn.linear_backward_weight(d_hidden, pooled.reshape(len(x), -1)),
             nn.linear_backward_weight(d_logits, hidden),
-            *map(nn.channel_sums, (d_first, d_second, d_hidden, d_logits)),
+            *map(nn.channel_sums, (d_first_maxima, d_maxima, d_hidden, d_logits)),
         ]
         for update in zip(w + self.biases, gradients, self.velocities, strict=True):
             nn.sgd_update(*update, rate, MOMENTUM, nesterov=True, weight_decay=WEIGHT_DECAY)

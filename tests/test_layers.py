@@ -180,6 +180,12 @@ def test_a_large_offset_costs_softmax_no_digits(context):
     np.testing.assert_allclose(nn.log_softmax([1e9, 1e9]).numpy(), -np.log(2), 1e-15)
 
 
+def test_softmax_keeps_its_digits_down_to_subnormal_numbers(context):
+    gaps = np.concatenate([-np.geomspace(1e-9, 760, 2000), [-1e300, -INF]])
+    found = nn.softmax(np.stack([np.zeros_like(gaps), gaps], 1)).numpy()[:, 1]
+    np.testing.assert_allclose(found, np.exp(gaps) / (1 + np.exp(gaps)), 1e-15, 5e-324)
+
+
 def test_a_long_softmax_with_masked_pieces_in_place(context, dtype):
     host = np.full((3, 40000), -INF)
     host[0, [5, -1]], host[1, 20000] = 5, -3

@@ -1,4 +1,4 @@
-"""The LSTM by each route, against NumPy, finite differences and PyTorch. Gates never saturate."""
+"""The LSTM by each route, against NumPy, finite differences and PyTorch."""
 
 import ml_dtypes
 import numpy as np
@@ -24,7 +24,7 @@ every_route = pytest.mark.parametrize(("device", "route"), ROUTES)
 
 
 def operands(samples, steps, inputs, units, dtype=np.float64):
-    """x, w, b, h0, c0, and the gradients of all outputs, of h and of c."""
+    """x, w, b, h0, c0, and the gradients of all outputs, of h and of c. No gate saturates."""
     rng, state = np.random.default_rng([samples, steps, inputs, units]), (samples, units)
     shapes = [(samples, steps, inputs), (inputs + units, 4 * units), 4 * units, state, state]
     drawn = [rng.normal(size=one) for one in [*shapes, (samples, steps, units), state, state]]
@@ -194,6 +194,18 @@ def test_both_directions_in_one_graph_repeat_the_same_bits(context, device, rout
     graph = rt.capture(step)
     runs = [step, *[graph.replay] * 3]
     assert len({b"".join(one.numpy().tobytes() for one in run()) for run in runs}) == 1
+
+
+@pytest.mark.parametrize("route", ["stepwise", "persistent"])
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_gates_keep_their_digits_from_tiny_to_saturated(context, route, kind):
+    sizes = np.concatenate([np.geomspace(1e-20, 40, 60), [1e30, np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(kind).astype(float)
+    w = rt.asarray([[1, 1, 1, 1], [0, 0, 0, 0]], kind)
+    found = nn.lstm(rt.asarray(x[:, None], kind), w, None, None, None, impl=route)
+    c = expit(x) * np.tanh(x)
+    for one, expected in [(found.c, c), (found.h, expit(x) * np.tanh(c))]:
+        np.testing.assert_allclose(one.numpy()[:, 0], expected, 8 * np.finfo(kind).eps)
 
 
 def test_an_empty_batch(context):

@@ -10,15 +10,17 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from concurrent import futures
 from contextlib import suppress
 from itertools import chain, cycle
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..devices.base import Device, Event, Lane
 from .interrupts import Uninterrupted
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 Bytes: TypeAlias = "np.ndarray[Any, np.dtype[np.uint8]]"
 _Chunks: TypeAlias = Iterator[tuple[int, Bytes]]
@@ -58,7 +60,7 @@ class Transfers:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._lanes: list[list[Lane]] = []
-        self._helpers: futures.ThreadPoolExecutor | None = None
+        self._helpers: ThreadPoolExecutor | None = None
         self._most_direct = _DIRECT_BUFFERS * device.staging_bytes
         self.bytes_to_device = self.bytes_to_host = 0
 
@@ -101,6 +103,9 @@ class Transfers:
     ) -> None:
         # A short transfer takes smaller chunks, to keep more threads busy.
         size = self._device.staging_bytes
+        # Here, since it takes a tenth of the runtime's import.
+        from concurrent import futures
+
         size //= 2 if host.size < 2 * _MOST_THREADS * size else 1
         parts = [(address + at, host[at : at + size]) for at in range(0, host.size, size)]
         threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)), len(parts))

@@ -12,15 +12,18 @@ from ..context import Context
 from ..csr import CsrMatrix
 from ..dtypes import ElementType
 from ..operations.operands import shared_context
-from ..planning.layers.crews import GATES
+from ..planning.layers.crews import GATES, best_arrangement
+from ..planning.layers.lstm import beats_launches, step_multiplications
 from ..shapes import Shape
 from .lstm_segment import Segment
 from .roles import Role, deciding_type, is_sparse, on_device
 from .sparse_weights import as_csr
 
 IMPLS = (None, "kernel", "library", "stepwise", "persistent")
-# From this many multiplications in a step of all samples on, cuDNN's 16-bit tensor cores win.
-LIBRARY_FROM = 1 << 25
+# From this many multiplications in a step on, cuDNN's 16-bit tensor cores beat weights on chip.
+NARROW_LIBRARY_FROM = 1 << 25
+# Below this many in the recurrent product, cuDNN's steps beat the stepwise route's.
+STEPWISE_FROM = 1 << 28
 # A step keeps its gates and its two states. Its gradient needs the gates' too.
 _KEPT, _IN_BACKWARD = GATES + 2, 2 * GATES + 2
 _KEPT_SHARE = 4
@@ -131,9 +134,15 @@ def _takes_library(
         raise LibraryError(f'{name}: cuDNN cannot do lengths or CSR weights. Use impl="kernel".')
     if impl is not None or not sizes.samples:
         return impl == "library" and sizes.samples > 0
-    is_large = sizes.samples * prod(values["w"].shape) >= LIBRARY_FROM
-    is_narrow = element is not element.compute
-    return is_possible and is_narrow and is_large and context.handles.has("cudnn")
+    if not is_possible:
+        return False
+    if element is not element.compute:
+        if sizes.samples * prod(values["w"].shape) >= NARROW_LIBRARY_FROM:
+            return context.handles.has("cudnn")
+    elif step_multiplications(sizes) >= STEPWISE_FROM:
+        return False
+    on_chip = best_arrangement(context, element.compute, sizes.samples, sizes.units, backward=False)
+    return not beats_launches(on_chip, sizes) and context.handles.has("cudnn")
 
 
 def _segmenting(

@@ -14,6 +14,7 @@ from ....generated.records import (
     Crews,
     Slicing,
 )
+from ...context import Context
 from ...devices.base import Block
 from ...dtypes import INT32, ElementType
 from ...launch import Fixed
@@ -59,11 +60,11 @@ def _slicing(quads: int, inputs: int, element: ElementType) -> Slicing | None:
 
 
 def _arrangements(
-    planner: Planner, element: ElementType, samples: int, units: int, backward: bool
+    context: Context, element: ElementType, samples: int, units: int, backward: bool
 ) -> Iterator[Arrangement]:
-    device = planner.context.device
+    device = context.device
     signature = BUILT_IN.signature("lstm_persistent" + "_backward" * backward, element)
-    function = planner.context.function(signature)
+    function = context.function(signature)
     for own in UNITS:
         blocks = ceil_div(units, own)
         shape = (blocks * own // GATES, GATES * own) if backward else (own, units)
@@ -98,10 +99,10 @@ def _arrangements(
 
 
 def best_arrangement(
-    planner: Planner, element: ElementType, samples: int, units: int, backward: bool
+    context: Context, element: ElementType, samples: int, units: int, backward: bool
 ) -> Arrangement | None:
     """None if the device cannot hold the weights."""
-    every = _arrangements(planner, element, samples, units, backward)
+    every = _arrangements(context, element, samples, units, backward)
     return min(every, key=lambda one: one.time, default=None)
 
 

@@ -20,8 +20,8 @@ from .sums import add_over_axes
 from .tensors import Tensor, compact, copy_of, new_tensor, require_countable, writing
 
 Route: TypeAlias = Literal["stepwise", "persistent"] | None
-# Nanoseconds of a step's launches, and multiplications that a product does in one.
-STEP_COST, MULTIPLICATIONS = 9000, 20_000
+# Nanoseconds of a step's launches, and multiplications that its product does in one.
+STEP_COST, MULTIPLICATIONS = 8000, 10_000
 
 
 class Weights(Protocol):
@@ -74,14 +74,23 @@ def _persistent(
 ) -> Arrangement | None:
     w, chosen = weights.recurrent, None
     if w and route != "stepwise":
-        chosen = best_arrangement(planner, w.element, sizes.samples, sizes.units, backward)
+        chosen = best_arrangement(planner.context, w.element, sizes.samples, sizes.units, backward)
     if route == "persistent" and not chosen:
         raise LibraryError(
             f"{planner.operation}: this device cannot hold the recurrent weights of {sizes.units} "
             'units on chip, or they are sparse. Use impl="stepwise".'
         )
-    stepwise = STEP_COST + sizes.samples * GATES * sizes.units**2 / MULTIPLICATIONS
-    return chosen if chosen and (route or chosen.time < stepwise) else None
+    return chosen if route or beats_launches(chosen, sizes) else None
+
+
+def step_multiplications(sizes: Sequences) -> int:
+    return sizes.samples * GATES * sizes.units**2
+
+
+def beats_launches(arrangement: Arrangement | None, sizes: Sequences) -> bool:
+    """Whether it is faster than launches for each step, be they cuDNN's or not."""
+    launches = STEP_COST + step_multiplications(sizes) / MULTIPLICATIONS
+    return arrangement is not None and arrangement.time < launches
 
 
 def _add_step(planner: Planner, kernel: str, state: Tensor, **arguments: Any) -> None:
