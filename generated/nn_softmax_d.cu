@@ -15,6 +15,20 @@ KERNEL(64) softmax_d(
   softmax<2, 8>(teams, ledger, tickets, logarithm, x, x_strides, out, out_strides);
 }
 
+// Softmax or its log.
+KERNEL(64) softmax_short_d(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    u32 logarithm,
+    CONSTANT Operand<double> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  softmax<2, 2>(teams, ledger, tickets, logarithm, x, x_strides, out, out_strides);
+}
+
 // The gradient of either.
 KERNEL(64) softmax_backward_d(
     CONSTANT Teams teams,
@@ -29,6 +43,22 @@ KERNEL(64) softmax_backward_d(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   softmax_backward<2, 4>(teams, ledger, tickets, logarithm, dy, dy_strides, y, y_strides, out, out_strides);
+}
+
+// The gradient of either.
+KERNEL(64) softmax_backward_short_d(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    u32 logarithm,
+    CONSTANT Operand<double> dy,
+    CONSTANT Strides dy_strides,
+    CONSTANT Operand<double> y,
+    CONSTANT Strides y_strides,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  softmax_backward<2, 2>(teams, ledger, tickets, logarithm, dy, dy_strides, y, y_strides, out, out_strides);
 }
 
 // Each line's share of the mean loss, and that loss's gradient.
@@ -48,4 +78,23 @@ KERNEL(64) cross_entropy_d(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   cross_entropy<2, 8>(teams, ledger, tickets, labels, ignored, counts, counters, fault, losses, x, x_strides, out, out_strides);
+}
+
+// Each line's share of the mean loss, and that loss's gradient.
+KERNEL(64) cross_entropy_short_d(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    i64* labels,
+    i64 ignored,
+    int* counts,
+    u32 counters,
+    void* fault,
+    double* losses,
+    CONSTANT Operand<double> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  cross_entropy<2, 2>(teams, ledger, tickets, labels, ignored, counts, counters, fault, losses, x, x_strides, out, out_strides);
 }

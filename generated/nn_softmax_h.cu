@@ -15,6 +15,20 @@ KERNEL(64) softmax_h(
   softmax<8, 4>(teams, ledger, tickets, logarithm, x, x_strides, out, out_strides);
 }
 
+// Softmax or its log.
+KERNEL(64) softmax_short_h(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    u32 logarithm,
+    CONSTANT Operand<__half> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<__half> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  softmax<8, 1>(teams, ledger, tickets, logarithm, x, x_strides, out, out_strides);
+}
+
 // The gradient of either.
 KERNEL(64) softmax_backward_h(
     CONSTANT Teams teams,
@@ -29,6 +43,22 @@ KERNEL(64) softmax_backward_h(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   softmax_backward<8, 2>(teams, ledger, tickets, logarithm, dy, dy_strides, y, y_strides, out, out_strides);
+}
+
+// The gradient of either.
+KERNEL(64) softmax_backward_short_h(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    u32 logarithm,
+    CONSTANT Operand<__half> dy,
+    CONSTANT Strides dy_strides,
+    CONSTANT Operand<__half> y,
+    CONSTANT Strides y_strides,
+    CONSTANT Operand<__half> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  softmax_backward<8, 1>(teams, ledger, tickets, logarithm, dy, dy_strides, y, y_strides, out, out_strides);
 }
 
 // Each line's share of the mean loss, and that loss's gradient.
@@ -48,4 +78,23 @@ KERNEL(64) cross_entropy_h(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   cross_entropy<8, 4>(teams, ledger, tickets, labels, ignored, counts, counters, fault, losses, x, x_strides, out, out_strides);
+}
+
+// Each line's share of the mean loss, and that loss's gradient.
+KERNEL(64) cross_entropy_short_h(
+    CONSTANT Teams teams,
+    void* ledger,
+    void* tickets,
+    i64* labels,
+    i64 ignored,
+    int* counts,
+    u32 counters,
+    void* fault,
+    float* losses,
+    CONSTANT Operand<__half> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<__half> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  cross_entropy<8, 1>(teams, ledger, tickets, labels, ignored, counts, counters, fault, losses, x, x_strides, out, out_strides);
 }

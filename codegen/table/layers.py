@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..expressions import Input, call, infix
-from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Precision, Variant
+from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
 from . import cellwise
 from .cellwise import cellwise_kernel
 from .lines import OPERATIONS as LINE_OPERATIONS, TOTAL
@@ -123,16 +123,23 @@ def _spread(name: str, summary: str, function: str) -> Kernel:
 
 def _line_program(
     name: str, family: str, summary: str, inputs: tuple[str, ...], *own: Parameter
-) -> Kernel:
-    def variant(precision: Precision) -> Variant:
-        lanes = PACKET_BYTES // precision.size
-        cells = LINE_BYTES // (compute_size(precision) * len(inputs))
-        return Variant(precision, lanes, cells // lanes, 4 * compute_size(precision), 64)
+) -> tuple[Kernel, Kernel]:
+    """The kernel, and one for threads with few cells, which has no idle ones to step over."""
+
+    def variants(thread_bytes: int) -> tuple[Variant, ...]:
+        sizes = ((one, PACKET_BYTES // one.size, compute_size(one)) for one in FLOATS)
+        return tuple(
+            Variant(precision, lanes, thread_bytes // (size * lanes), 4 * size, 64)
+            for precision, lanes, size in sizes
+        )
 
     arrays = (one for array in (*inputs, "out") for one in matrix(array))
     parameters = (Parameter("teams", "Teams"), *pointers("", "ledger", "tickets"), *own, *arrays)
     kernel = forwarding(name, f"nn_{family}", f"{family}.cuh", summary, parameters)
-    return replace(kernel, variants=tuple(map(variant, FLOATS)))
+    return (
+        replace(kernel, variants=variants(LINE_BYTES // len(inputs))),
+        replace(kernel, name=f"{name}_short", function=name, variants=variants(2 * PACKET_BYTES)),
+    )
 
 
 SOFTMAX = _line_program("softmax", "softmax", "Softmax or its log", ("x",), *numbers("logarithm"))
@@ -141,7 +148,7 @@ SOFTMAX_BACKWARD = _line_program(
 )
 _LABELS = (*pointers("l", "labels"), *numbers("ignored", kind="i64"), *pointers("i", "counts"))
 CROSS_ENTROPY = (
-    _line_program(
+    *_line_program(
         "cross_entropy",
         "softmax",
         "Each line's share of the mean loss, and that loss's gradient",
@@ -298,13 +305,13 @@ OPERATIONS = (
     *map(_activation_backward, _SLOPES),
     Operation("dropout", "Zeroes cells at random", (DROP, START_DROPOUT)),
     Operation("dropout_backward", "The gradient of dropout", (DROP,)),
-    Operation("softmax", "exp(x), scaled to sum to 1", (SOFTMAX,)),
-    Operation("log_softmax", "The logarithm of softmax", (SOFTMAX,)),
-    Operation("softmax_backward", "The gradient of softmax", (SOFTMAX_BACKWARD,)),
-    Operation("log_softmax_backward", "The gradient of log_softmax", (SOFTMAX_BACKWARD,)),
+    Operation("softmax", "exp(x), scaled to sum to 1", SOFTMAX),
+    Operation("log_softmax", "The logarithm of softmax", SOFTMAX),
+    Operation("softmax_backward", "The gradient of softmax", SOFTMAX_BACKWARD),
+    Operation("log_softmax_backward", "The gradient of log_softmax", SOFTMAX_BACKWARD),
     Operation("cross_entropy", "The mean loss and its gradient", (*CROSS_ENTROPY, *TOTAL.kernels)),
-    Operation("batch_norm", "Batch normalisation", (BATCH_NORM,)),
-    Operation("batch_norm_backward", "Its gradients", (BATCH_NORM_BACKWARD,)),
+    Operation("batch_norm", "Batch normalisation", BATCH_NORM),
+    Operation("batch_norm_backward", "Its gradients", BATCH_NORM_BACKWARD),
     Operation("sgd_update", "A step of gradient descent, in place", SGD),
     Operation("adam_update", "A step of AdamW, in place", (ADAM,)),
 )

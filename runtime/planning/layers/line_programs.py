@@ -85,8 +85,10 @@ def add_line_program(
             states = teams.sheaves * (threads >> teams.bits) * (teams.pieces + 1)
             arguments["ledger"] = planner.scratch_bytes(states * signature.state_bytes)
             arguments["tickets"], blocks = planner.tickets(teams.sheaves), 2 * blocks
+        short = BUILT_IN.signature(f"{kernel}_short", out.element)
+        is_short = teams.pieces == 1 and length <= short.lanes * short.packets << teams.bits
         planner.launch(
-            signature,
+            short if is_short else signature,
             blocks,
             Block(threads, 0, teams.pieces if teams.clustered else 1),
             teams=teams,
