@@ -11,7 +11,7 @@ from tests.records.layer_references import slopes
 from tests.support import KIB, LAYOUTS, place, rounded
 from tests.test_sparse import both_ways
 
-# (N, T, D, M). The simulator's persistent route is one block, which holds 32 units in float64.
+# (N, T, D, M). The simulator's persistent route is one block, which holds 64 units.
 SMALL = [(1, 1, 1, 1), (1, 3, 5, 1), (20, 13, 50, 10), (7, 4, 3, 29)]
 LARGE = [(7, 5, 9, 37), (1, 1000, 4, 37), (7, 3, 20, 200), (1, 6, 8, 300), (70, 4, 6, 128)]
 LARGE += [(600, 3, 2, 64), (3, 1, 5, 512), (150, 2, 3, 500), (33, 5, 7, 256)]
