@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from .problems import Function, Problem, dense_inputs, size_name
+from .problems import Function, Problem, dense_inputs, drawn_size, size_name
 from .results import Target
 
 Shape = tuple[int, ...]
@@ -188,9 +187,7 @@ def listed_layers() -> Iterator[Problem]:
 
 def seeded_layers(seed: int) -> Iterator[Problem]:
     draw = random.Random(seed)
-
-    def size(low: int, high: int) -> int:
-        return round(math.exp(draw.uniform(math.log(low), math.log(high))))
+    size = partial(drawn_size, draw)
 
     def images(cells: int, channels: int, low: int, high: int) -> Shape:
         height, width = size(low, high), size(low, high) | 1

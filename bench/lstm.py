@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from .problems import Problem, dense_inputs
+from .problems import Problem, dense_inputs, drawn_size
 from .results import Target
 
 # (N, T, D, M), and the targets in float32 and in float64.
@@ -86,9 +86,7 @@ def listed_lstms() -> Iterator[Problem]:
 
 def seeded_lstms(seed: int) -> Iterator[Problem]:
     draw = random.Random(seed)
-
-    def size(low: int, high: int) -> int:
-        return round(math.exp(draw.uniform(math.log(low), math.log(high))))
+    size = partial(drawn_size, draw)
 
     for samples, units in itertools.product(
         [(1, 8), (16, 400)], [(4, 100), (130, 500), (520, 1500)]

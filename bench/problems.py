@@ -79,6 +79,10 @@ POWER_LAW, LONG_ROW = "by a power law", "a third in one row"
 _BY_LIBRARY = {"vendor": lambda xp, a, b: xp.matmul(a, b, impl="library")}
 
 
+def drawn_size(draw: random.Random, low: int, high: int) -> int:
+    return round(math.exp(draw.uniform(math.log(low), math.log(high))))
+
+
 def size_name(*shape: int) -> str:
     return " x ".join(map(str, shape))
 
@@ -224,9 +228,7 @@ def listed_problems() -> Iterator[Problem]:
 def seeded_problems(seed: int) -> Iterator[Problem]:
     draw = random.Random(seed)
     other: dict[str, Any] = {"listed": False}
-
-    def size(low: int, high: int) -> int:
-        return round(math.exp(draw.uniform(math.log(low), math.log(high))))
+    size = partial(drawn_size, draw)
 
     for low, high in [(2, 60), (100, 500), (1000, 4000)]:
         m, k, n = (size(low, high) for _ in range(3))

@@ -46,12 +46,12 @@ template <class C> OUTLINED C round_scaled(C x, C up, C down) {
   return scaled - scaled == 0 ? rint(scaled) * down / up : x;
 }
 
-template <class C> OUTLINED C squashed(C x, u32 activation) {
+template <class C> OUTLINED C curved(C x, u32 activation) {
   return activation == ACTIVATION_TANH ? tanh(x) : 1 / (1 + exp(-x));
 }
 
 template <class C> DEVICE C activated(C x, u32 activation) {
-  if (activation > ACTIVATION_RELU) return squashed(x, activation);
+  if (activation > ACTIVATION_RELU) return curved(x, activation);
   return activation == ACTIVATION_RELU ? maximum(x, C(0)) : x;
 }
 

@@ -30,15 +30,16 @@ class Recording:
         `read` and `written` are the other buffers of the operation that wants it.
         """
         fitting = [buffer for buffer in self.spare if size <= buffer.size <= 2 * size]
+        if not fitting:
+            return None
         done = self.dependencies.before(read, written)[1]
         idle = [buffer for buffer in fitting if self.dependencies.is_idle(buffer, done)]
-        if fitting and not idle and cost_of(size) <= self._fresh_bytes:
+        if not idle and cost_of(size) <= self._fresh_bytes:
             self._fresh_bytes -= cost_of(size)
             return None
-        buffer = min(idle or fitting, key=lambda buffer: buffer.size, default=None)
-        if buffer is not None:
-            self.spare.remove(buffer)
-            buffer.abandoned = False
+        buffer = min(idle or fitting, key=lambda buffer: buffer.size)
+        self.spare.remove(buffer)
+        buffer.abandoned = False
         return buffer
 
 

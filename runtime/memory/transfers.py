@@ -101,11 +101,11 @@ class Transfers:
     def _share_out(
         self, work: Callable[[list[Lane], _Chunks], None], address: int, host: Bytes
     ) -> None:
-        # A short transfer takes smaller chunks, to keep more threads busy.
-        size = self._device.staging_bytes
         # Here, since it takes a tenth of the runtime's import.
         from concurrent import futures
 
+        # A short transfer takes smaller chunks, to keep more threads busy.
+        size = self._device.staging_bytes
         size //= 2 if host.size < 2 * _MOST_THREADS * size else 1
         parts = [(address + at, host[at : at + size]) for at in range(0, host.size, size)]
         threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)), len(parts))

@@ -11,7 +11,7 @@ from ..dispatch import operation
 from ..dtypes import FLOAT64, INT64
 from ..loader import BUILT_IN
 from ..plan import Planner
-from ..planning.layers.tensors import Tensor, compact, converted, source_of, writing
+from ..planning.layers.tensors import Tensor, compact, converted, overwriting, source_of
 from ..planning.matrices import launch_limit
 from ..planning.regions import whole
 from ..random import Generator
@@ -38,7 +38,7 @@ def _add_drop(planner: Planner, x: Tensor, draw: Tensor, out: Tensor) -> None:
     blocks = launch_limit(
         planner, ceil_div(x.size, THREADS * signature.lanes * _PACKETS_PER_THREAD)
     )
-    with writing(planner, out, out.is_compact and not out.accumulate) as target:
+    with overwriting(planner, out) as target:
         planner.launch(
             signature, blocks, total=x.size, draw=draw.address, x=source, out=target.address
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import combinations
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +17,16 @@ from ..operations.results import check_out, copied, is_direct, overwrites
 from .chunks import runner
 from .roles import Role, SparseBatch, deciding_type, form_of_value, on_device
 from .work import Call, Job, Work
+
+
+def plan_key(values: Iterable[Any], *options: Any) -> tuple[Any, ...]:
+    return (*options, *[one._form if type(one) is Array else type(one) for one in values])
+
+
+def checked_outs(name: str, out: Any, count: int) -> Any:
+    if out is not None and not (isinstance(out, tuple) and len(out) == count):
+        raise TypeError(f"{name}: out must be a tuple of {count}, each an Array or None")
+    return out
 
 
 class Layer:
@@ -50,7 +60,7 @@ class Layer:
         if type(values[0]) is Array:
             try:
                 run = values[0]._form.plans.get(
-                    self._key(values + outs, settings, accumulate, impl)
+                    plan_key(values + outs, self, settings, accumulate, impl)
                 )
             except TypeError:
                 run = None
@@ -60,14 +70,10 @@ class Layer:
                 return run(*values, *outs)
         return self._in_full(values, _frozen(settings), outs, accumulate, impl)
 
-    def _key(self, values: tuple[Any, ...], *options: Any) -> tuple[Any, ...]:
-        return (self, *options, *[one._form if type(one) is Array else type(one) for one in values])
-
     def _outs(self, out: Any) -> tuple[Any, ...]:
         count = len(self._no_outs)
-        if count > 1 and not (isinstance(out, tuple) and len(out) == count):
-            raise TypeError(f"{self.name}: out must be a tuple of {count}, each an Array or None")
-        return out if count > 1 else (out,)
+        outs: tuple[Any, ...] = checked_outs(self.name, out, count) if count > 1 else (out,)
+        return outs
 
     def _clashes(self, values: tuple[Any, ...], outs: tuple[Any, ...]) -> bool:
         """Whether something that is written shares memory with anything else."""
@@ -100,7 +106,7 @@ class Layer:
 
         every = values | direct
         adding = frozenset(one for one in direct if accumulate and direct[one] is not None)
-        key = self._key(tuple(every.values()), settings, bool(adding), impl)
+        key = plan_key(every.values(), self, settings, bool(adding), impl)
         sparse = frozenset(label for label, one in values.items() if isinstance(one, SparseBatch))
         key += tuple(forms[label] for label in sorted(sparse))
         with context.lock:

@@ -15,6 +15,7 @@ from ..operations.operands import shared_context
 from ..planning.layers.crews import GATES, best_arrangement
 from ..planning.layers.lstm import beats_launches, step_multiplications
 from ..shapes import Shape
+from .layer import plan_key
 from .lstm_segment import Segment
 from .roles import Role, deciding_type, is_sparse, on_device
 from .sparse_weights import as_csr
@@ -63,7 +64,7 @@ def posed(
     x, options = given["x"], (name, bool(return_sequences), bool(reverse), bool(training), impl)
     if impl not in IMPLS:
         raise ValueError(f"{name}: impl must be one of {IMPLS}, not {impl!r}")
-    known = type(x) is Array and x._form.plans.get(_key(options, given))
+    known = type(x) is Array and x._form.plans.get(plan_key(given.values(), *options))
     if known:
         return known, given
     context, w = shared_context(name, given.values()), given["w"]
@@ -83,12 +84,8 @@ def posed(
     )
     problem = Problem(whole, element, *_segmenting(context, element, whole, training))
     if matrix is None:
-        context.plans.keep(_key(options, values), problem)
+        context.plans.keep(plan_key(values.values(), *options), problem)
     return problem, values
-
-
-def _key(options: tuple[Any, ...], values: dict[str, Any]) -> tuple[Any, ...]:
-    return (*options, *[one._form if type(one) is Array else type(one) for one in values.values()])
 
 
 def _sizes(

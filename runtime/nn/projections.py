@@ -13,7 +13,7 @@ from ..linalg.products import MatrixLike, as_matrices, multiply_as
 from ..operations.outcomes import Impl
 from ..plan import Planner
 from ..planning.layers.finishing import Finishing, add_finishing, finished
-from ..planning.layers.tensors import Tensor, copy_of, writing
+from ..planning.layers.tensors import Tensor, as_rows, writing
 from ..planning.matrices import turned
 from ..planning.products import Product
 from ..planning.regions import Region
@@ -101,13 +101,8 @@ def _backward_weight(call: Call) -> Work:
     dy, x = call.shape("dy"), call.shape("x")
     _check_batches(call.name, dy, x)
 
-    def as_matrix(planner: Planner, rows: Tensor) -> Region:
-        leading = range(len(rows.shape) - 1)
-        rows = copy_of(planner, rows) if rows.stride_of(leading) is None else rows
-        return rows.region._replace(strides=(rows.stride_of(leading) or 0, rows.strides[-1]))
-
     def add(planner: Planner, t: dict[str, Any]) -> None:
-        a, b = turned(as_matrix(planner, t["dy"])), as_matrix(planner, t["x"])
+        a, b = turned(as_rows(planner, t["dy"]).region), as_rows(planner, t["x"]).region
         product = Product((), dy[-1], prod(t["dy"].shape[:-1]), x[-1], a, b)
         add_product(planner, product, t["out"].outcome, call.impl)
 

@@ -17,6 +17,7 @@ from ..operations.shape import ascontiguousarray, concatenate
 from ..operations.transfer import asarray
 from ..planning.layers.crews import GATES
 from ..sparse.structure import rewriting
+from .layer import checked_outs
 from .lstm_problem import Problem, posed
 from .lstm_segment import Segment, backward_layer, forward_layer
 from .lstm_weights import sparse_operands
@@ -165,12 +166,6 @@ def _delivered(
     return tuple(deliver(name, result, out, accumulate) for result, out in pairs)
 
 
-def _outs(name: str, out: Any, count: int) -> Any:
-    if out is not None and not (isinstance(out, tuple) and len(out) == count):
-        raise TypeError(f"{name}: out must be a tuple of {count}, each an Array or None")
-    return out
-
-
 @operation
 def lstm(
     x: ArrayLike,
@@ -193,7 +188,9 @@ def lstm(
     """
     given = {"x": x, "w": w, "b": b, "h0": h0, "c0": c0, "lengths": lengths}
     problem, values = posed("lstm", given, return_sequences, reverse, training, impl)
-    return _Runner("lstm", problem, values, impl).forward_all(bool(training), _outs("lstm", out, 3))
+    return _Runner("lstm", problem, values, impl).forward_all(
+        bool(training), checked_outs("lstm", out, 3)
+    )
 
 
 @operation
@@ -219,7 +216,7 @@ def lstm_backward(
 
     With no `saved`, the forward pass runs again. For a CSR w, dw has its pattern.
     """
-    name, outs = "lstm_backward", _outs("lstm_backward", out, 5)
+    name, outs = "lstm_backward", checked_outs("lstm_backward", out, 5)
     check_accumulate(name, accumulate, *(outs or [None]))
     given = {"x": x, "w": w, "b": b, "h0": h0, "c0": c0, "lengths": lengths}
     problem, values = posed(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from ....generated.binding import LibraryError, Owner
 from ...dtypes import ElementType
 from ...handles import wrappers
-from ...launch import Address, Number
+from ...launch import Address
 from ...plan import Planner
 from ...shapes import Shape, dense_strides
 from .tensors import Tensor, require_countable, writing
@@ -63,6 +63,4 @@ def written(
 
 
 def call(planner: Planner, name: str, element: ElementType, *arguments: Any) -> None:
-    function: Callable[..., object] = getattr(wrappers("cudnn", element), name)
-    words: tuple[Address | Number | float, ...] = arguments
-    planner.call("cudnn", function, *words)
+    planner.call("cudnn", getattr(wrappers("cudnn", element), name), *arguments)

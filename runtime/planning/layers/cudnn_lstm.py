@@ -24,8 +24,8 @@ from .tensors import (
     compact,
     copy_of,
     new_tensor,
+    overwriting,
     require_countable,
-    writing,
 )
 
 # An address from which cuDNN counts when it says where a weight lies.
@@ -113,7 +113,7 @@ def _matching(
         return [(address - _ANY_ADDRESS) // size for address in found]
 
     def part(x: Tensor, cells: int, shape: tuple[int, ...], *strides: int) -> Tensor:
-        return x._replace(region=x.region.moved(cells)).laid_out(shape, strides)
+        return x.moved(cells).laid_out(shape, strides)
 
     for pair, numbers in enumerate(_GATE_PAIRS):
         for top, height, shift in ((0, inputs, 0), (inputs, units, GATES)):
@@ -143,7 +143,7 @@ def _by_turns(x: Tensor, sizes: Sequences) -> Tensor:
     x = x.picked([1, 0, 2])
     if not sizes.reverse:
         return x
-    last = x._replace(region=x.region.moved((sizes.steps - 1) * x.strides[0]))
+    last = x.moved((sizes.steps - 1) * x.strides[0])
     return last.laid_out(x.shape, (-x.strides[0], *x.strides[1:]))
 
 
@@ -157,10 +157,6 @@ def _addresses(planner: Planner, t: Mapping[str, Any], *labels: str) -> list[Add
     return [compact(planner, t[label]).address if t.get(label) else 0 for label in labels]
 
 
-def _result(planner: Planner, stack: ExitStack, out: Tensor) -> Tensor:
-    return stack.enter_context(writing(planner, out, out.is_compact and not out.accumulate))
-
-
 def add_library_lstm(
     planner: Planner, t: Mapping[str, Any], sizes: Sequences, setup: Setup
 ) -> None:
@@ -169,7 +165,7 @@ def add_library_lstm(
     y = t.get("states") or new_tensor(planner, x.element, (*x.shape[:2], sizes.units))
     h0, c0, reserve = _addresses(planner, t, "h0", "c0", "gates")
     with ExitStack() as stack:
-        h, c = (_result(planner, stack, t[label]) for label in "hc")
+        h, c = (stack.enter_context(overwriting(planner, t[label])) for label in "hc")
         call(
             planner,
             "rnn_forward",
@@ -210,7 +206,8 @@ def add_library_lstm_gradients(
     spaces += (setup.reserve_bytes, copy_of(planner, t["gates"]).address)  # type: ignore[assignment]
     with ExitStack() as stack:
         dx, dh0, dc0 = (
-            _result(planner, stack, one) for one in (_by_turns(t["dx"], sizes), t["dh0"], t["dc0"])
+            stack.enter_context(overwriting(planner, one))
+            for one in (_by_turns(t["dx"], sizes), t["dh0"], t["dc0"])
         )
         call(
             planner,

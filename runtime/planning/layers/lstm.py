@@ -17,7 +17,16 @@ from ..copies import add_copy
 from ..matrices import launch_limit
 from .crews import GATES, Arrangement, add_persistent, best_arrangement
 from .sums import add_over_axes
-from .tensors import Tensor, compact, copy_of, new_tensor, require_countable, writing
+from .tensors import (
+    Tensor,
+    as_rows,
+    compact,
+    copy_of,
+    new_tensor,
+    overwriting,
+    require_countable,
+    writing,
+)
 
 Route: TypeAlias = Literal["stepwise", "persistent"] | None
 # Nanoseconds of a step's launches, and multiplications that its product does in one.
@@ -37,16 +46,8 @@ class Weights(Protocol):
     def add_gradient(self, inputs: tuple[Tensor, Tensor], dz: Tensor, out: Tensor) -> None: ...
 
 
-def _rows(planner: Planner, x: Tensor) -> Tensor:
-    """One for each step of each sample."""
-    x = copy_of(planner, x) if x.stride_of([0, 1]) is None else x
-    return x.laid_out(
-        (x.shape[0] * x.shape[1], x.shape[2]), (x.stride_of([0, 1]) or 0, x.strides[2])
-    )
-
-
 def at_step(x: Tensor, step: int) -> Tensor:
-    return x._replace(region=x.region.moved(step * x.strides[1])).picked([0, 2])
+    return x.moved(step * x.strides[1]).picked([0, 2])
 
 
 def _pointers(planner: Planner, t: Mapping[str, Any], *labels: str) -> dict[str, Address | Fixed]:
@@ -62,11 +63,7 @@ def _shared(planner: Planner, t: Mapping[str, Any], sizes: Sequences) -> dict[st
 def _compact_results(
     planner: Planner, stack: ExitStack, t: Mapping[str, Any], *labels: str
 ) -> dict[str, Tensor]:
-    results = ((label, t[label]) for label in labels if t.get(label))
-    return {
-        label: stack.enter_context(writing(planner, one, one.is_compact and not one.accumulate))
-        for label, one in results
-    }
+    return {one: stack.enter_context(overwriting(planner, t[one])) for one in labels if t.get(one)}
 
 
 def _persistent(
@@ -110,7 +107,7 @@ def add_lstm(
     x, shared = t["x"], _shared(planner, t, sizes)
     z = t.get("gates") or new_tensor(planner, x.element, (*x.shape[:2], GATES * sizes.units))
     chosen = _persistent(planner, weights, sizes, route, backward=False)
-    weights.add_product(0, _rows(planner, x), _rows(planner, z))
+    weights.add_product(0, as_rows(planner, x), as_rows(planner, z))
     with ExitStack() as stack:
         results = _compact_results(planner, stack, t, "out", "h", "c", "states")
         h, c = results["h"], results["c"]
@@ -162,9 +159,9 @@ def add_lstm_gradients(
             "x": x.address,
         }
         planner.launch(signature, launch_limit(planner, blocks), **cleared)
-    dz, states = _rows(planner, dz), _rows(planner, t["states"])
+    dz, states = as_rows(planner, dz), as_rows(planner, t["states"])
     with writing(planner, t["dx"], t["dx"].stride_of([0, 1]) is not None) as dx:
-        weights.add_product(0, dz, _rows(planner, dx))
+        weights.add_product(0, dz, as_rows(planner, dx))
     earlier_h = states._replace(shape=(dz.shape[0], sizes.units))
-    weights.add_gradient((_rows(planner, x), earlier_h), dz, t["dw"])
-    add_over_axes(planner, "sum", dz, [0], t["db"].laid_out((t["db"].size,), t["db"].strides[-1:]))
+    weights.add_gradient((as_rows(planner, x), earlier_h), dz, t["dw"])
+    add_over_axes(planner, "sum", dz, [0], t["db"])

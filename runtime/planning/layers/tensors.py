@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import NamedTuple
 
@@ -54,6 +54,9 @@ class Tensor(NamedTuple):
     def laid_out(self, shape: Shape, strides: Shape) -> Tensor:
         return self._replace(shape=shape, region=self.region._replace(strides=strides))
 
+    def moved(self, cells: int) -> Tensor:
+        return self._replace(region=self.region.moved(cells))
+
     def stride_of(self, axes: Sequence[int]) -> int | None:
         """That of the axes together, if they act as one."""
         (_, stride), *more = merged(*self.picked(axes).layout) or [(1, 1)]
@@ -93,6 +96,13 @@ def compact(planner: Planner, x: Tensor) -> Tensor:
     return x if x.is_compact else copy_of(planner, x)
 
 
+def as_rows(planner: Planner, x: Tensor) -> Tensor:
+    """A matrix in which all axes but the last count the rows."""
+    leading = range(len(x.shape) - 1)
+    x = copy_of(planner, x) if x.stride_of(leading) is None else x
+    return x.laid_out((prod(x.shape[:-1]), x.shape[-1]), (x.stride_of(leading) or 0, x.strides[-1]))
+
+
 def source_of(value: Tensor | Uniform | None, default: float = 0) -> Source:
     if value is None:
         return Uniform(default)
@@ -112,6 +122,11 @@ def writing(
     if out.accumulate:
         scratch = converted(planner, scratch, out.element)
     add_outcome(planner, out.shape, scratch.region, out.outcome)
+
+
+def overwriting(planner: Planner, out: Tensor) -> AbstractContextManager[Tensor]:
+    """For a kernel that needs a compact result, and cannot add to it."""
+    return writing(planner, out, out.is_compact and not out.accumulate)
 
 
 def add_constant(planner: Planner, out: Tensor, value: float = 0.0) -> None:
