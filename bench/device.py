@@ -135,9 +135,7 @@ def _run_case(
         if expected is None:
             expected = found
             if rate and case.group != "calls":
-                written = results if case.work.passes == 1 else 0
-                cells = case.work.passes * prod(case.shape) + written
-                result.floor = cells * BY_SUFFIX[suffix].size / rate
+                result.floor = (sum(map(prod, shapes)) + results) * BY_SUFFIX[suffix].size / rate
         elif differs(found, expected, suffix):
             result.notes.append(f"{library.name} gave another result")
         bystanders += [inputs[0] + inputs[0] for _ in range(case.bystanders)]

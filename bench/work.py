@@ -18,8 +18,6 @@ class Work:
 
     name: str
     numpy: Callable[..., Any]
-    # Full-sized arrays that must be read or written.
-    passes: int
     inputs: Callable[[Shape], list[tuple[int, ...]]] = lambda shape: [shape]
     torch: Callable[..., Any] | None = None
 
@@ -43,20 +41,19 @@ class Case:
         return f"{self.work.name}, {self.shape[0]} x {self.shape[1]}{beside}"
 
 
-ADD = Work("add", lambda _, x, y: x + y, 3, lambda shape: [shape, shape])
-ADD_ROW = Work("add a row vector", lambda _, x, y: x + y, 2, lambda shape: [shape, shape[1:]])
+ADD = Work("add", lambda _, x, y: x + y, lambda shape: [shape, shape])
+ADD_ROW = Work("add a row vector", lambda _, x, y: x + y, lambda shape: [shape, shape[1:]])
 TRANSPOSE = Work(
     "transposed copy",
     lambda xp, x: xp.ascontiguousarray(x.T),
-    2,
     torch=lambda _, x: x.T.contiguous(),
 )
-SUM = Work("sum", lambda _, x: x.sum(), 1)
-VAR = Work("var", lambda _, x: x.var(), 1, torch=lambda _, x: x.var(correction=0))
-COLUMN_SUM = Work("column sum", lambda _, x: x.sum(0), 1)
-ROW_SUM = Work("row sum", lambda _, x: x.sum(1), 1)
-COLUMN_VAR = Work("column var", lambda _, x: x.var(0), 1, torch=lambda _, x: x.var(0, correction=0))
-COLUMN_CUMSUM = Work("cumsum down columns", lambda _, x: x.cumsum(0), 2)
+SUM = Work("sum", lambda _, x: x.sum())
+VAR = Work("var", lambda _, x: x.var(), torch=lambda _, x: x.var(correction=0))
+COLUMN_SUM = Work("column sum", lambda _, x: x.sum(0))
+ROW_SUM = Work("row sum", lambda _, x: x.sum(1))
+COLUMN_VAR = Work("column var", lambda _, x: x.var(0), torch=lambda _, x: x.var(0, correction=0))
+COLUMN_CUMSUM = Work("cumsum down columns", lambda _, x: x.cumsum(0))
 
 SQUARE, TALL, NARROW, TINY = (8192, 8192), (671088, 100), (4194304, 16), (32, 32)
 
