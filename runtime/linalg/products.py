@@ -31,11 +31,14 @@ def as_matrices(name: str, arguments: Mapping[str, Any], *others: object) -> lis
     """The operands in one context, which `others` share, and in one floating type."""
     found = list(arguments.values())
     context = shared_context(name, (*found, *others))
-    if not all(isinstance(one, Matrix) for one in found):
+    elements = {one._form.element if isinstance(one, Matrix) else None for one in found}
+    if None in elements:
         found = [
             one if isinstance(one, Matrix) else as_array(name, label, one, context)
             for label, one in mixed_values(name, arguments, context).items()
         ]
+    elif len(elements) == 1 and found[0]._form.element.floating:
+        return found
     floating = [one._form.element for one in found if one._form.element.floating]
     element = reduce(wider, floating) if floating else context.default_float
     return [astype(one, element, copy=False) for one in found]
@@ -46,14 +49,14 @@ def _mismatch(name: str, a: Matrix, b: Matrix, reason: str) -> ValueError:
 
 
 def _multiply(delivery: Delivery, a: Matrix, b: Matrix) -> Any:
-    name = delivery.name
-    if not a.ndim or not b.ndim:
+    name, left, right = delivery.name, a.shape, b.shape
+    if not left or not right:
         raise _mismatch(name, a, b, " must each have an axis; use `*` to scale")
-    if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+    if left[-1] != right[-2 if len(right) > 1 else 0]:
         raise _mismatch(name, a, b, " do not fit: a's columns must be as many as b's rows")
     if isinstance(a, Array) and isinstance(b, Array):
         return dense.multiply(delivery, a, b)
-    if max(a.ndim, b.ndim) > 2:
+    if len(left) > 2 or len(right) > 2:
         raise _mismatch(name, a, b, ": a CSR matrix cannot meet a stack of matrices")
     if isinstance(a, CsrMatrix):
         return (
@@ -199,7 +202,8 @@ def mmchain(
         return dense.chain(delivery, matrix, vector, weights)
 
     # The product in the middle must not be rounded to 16 bits.
-    matrix, vector = (astype(one, element.compute, copy=False) for one in (matrix, vector))
+    if element is not element.compute:
+        matrix, vector = (astype(one, element.compute) for one in (matrix, vector))
     middle = _multiply(Delivery(name, impl=impl), matrix, vector)
     if weights is not None:
         apply("multiply", (middle, reshape(weights, (rows, 1)[: middle.ndim])), middle, name)

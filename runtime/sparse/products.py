@@ -9,7 +9,7 @@ from typing import Any
 from ..array import Array
 from ..csr import CsrMatrix, Pattern, Stored
 from ..dtypes import FLOAT64
-from ..forms import dense_form
+from ..forms import Form, dense_form
 from ..operations.cellwise import apply
 from ..operations.outcomes import Delivery, Impl
 from ..operations.results import converted
@@ -32,8 +32,8 @@ from .transposition import transposed
 
 def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
     """x is a vector or a matrix whose rows are as many as a's columns."""
-    element, shape = x._form.element, (a.shape[0], *x.shape[1:])
-    result, width = dense_form(x.context, element, shape), prod(shape[1:])
+    context, element, columns = x._form.context, x._form.element, x._form.shape[1:]
+    result, width = dense_form(context, element, (a.shape[0], *columns)), prod(columns)
     if not a.nnz or not width:
         return delivery.finish(result, 0.0)
     if delivery.impl == "library" and element is not element.compute:
@@ -48,10 +48,10 @@ def multiply(delivery: Delivery, a: CsrMatrix, x: Array) -> Array:
         bands = a._stored.pattern.derived(bands_of, element)
         if bands is not None:
             stored = transposed(a._stored, bands.entries)
-            parts = _multiply(Delivery(delivery.name), stored, x, bands.windows)
-            total = parts.reshape(-1, *shape).sum(0)
-            return delivery.finish(result, total)
-    return _multiply(delivery, a._by_rows(), x)
+            stacked = dense_form(context, element, (stored.pattern.rows, *columns))
+            parts = _multiply(Delivery(delivery.name), stored, x, stacked, bands.windows)
+            return delivery.finish(result, parts.reshape(-1, *result.shape).sum(0))
+    return _multiply(delivery, a._by_rows(), x, result)
 
 
 def schedule_of(pattern: Pattern, impl: Impl, is_vector: bool) -> tuple[Any, dict[str, Array]]:
@@ -72,9 +72,11 @@ def add_scheduled(
         add_library_product(planner, work, width, given, outcome)
 
 
-def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | None = None) -> Array:
-    pattern = stored.pattern
-    shape, width = (pattern.rows, *x.shape[1:]), prod(x.shape[1:])
+def _multiply(
+    delivery: Delivery, stored: Stored, x: Array, result: Form, windows: Array | None = None
+) -> Array:
+    pattern, shape = stored.pattern, result.shape
+    width = prod(shape[1:])
     work, schedule = schedule_of(pattern, delivery.impl, width == 1)
     if windows is not None:
         work = work._replace(spans=work.spans._replace(banded=True))
@@ -87,7 +89,7 @@ def _multiply(delivery: Delivery, stored: Stored, x: Array, windows: Array | Non
         add_scheduled(planner, work, width, given, outcome)
 
     arrays = {**schedule, "indices": pattern.indices, "values": stored.values, "x": x}
-    return delivery.run((work, shape), arrays, dense_form(x.context, x._form.element, shape), add)
+    return delivery.run((work, shape), arrays, result, add)
 
 
 def gram(delivery: Delivery, x: CsrMatrix) -> Array:
