@@ -33,7 +33,11 @@ def try_biased_gemm(planner: Planner, product: Product, bias: Region, out: Regio
     c = stored_as_is(product.shape, out)
     if not (c and c.by_rows):
         return False
-    a, b = (stored(planner, (*stack, down, across), x) for down, across, x in operands[:2])
+    # Copies are planned only once an algorithm is found.
+    a, b = (
+        stored_as_is((*stack, down, across), x) or LibraryMatrix(x.address, True, across, 0, 0)
+        for down, across, x in operands[:2]
+    )
     # The kernels for unaligned bfloat16 round the product before they add the bias.
     if out.element.suffix == "b" and not all(
         _in_packets(x, across if x.by_rows else down, out.element.size)
@@ -58,6 +62,7 @@ def try_biased_gemm(planner: Planner, product: Product, bias: Region, out: Regio
     if algorithm is None:
         return False
     size = algorithm[0].workspaceSize
+    a, b = (stored(planner, (*stack, down, across), x) for down, across, x in operands[:2])
 
     def call(handle: int, w: int, x: int, vector: int, y: int, workspace: int) -> None:
         _set(describe, descriptor, common.MATMUL_DESC_BIAS_POINTER, _U64(vector))
