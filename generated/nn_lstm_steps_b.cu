@@ -38,7 +38,27 @@ KERNEL(255) lstm_warp_b(
     __nv_bfloat16* h,
     __nv_bfloat16* c) {
   await_previous_kernel();
-  lstm_warp(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+  lstm_warp<MOST_WARP_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+}
+
+// The same with more units, whose gradients are no faster this way.
+KERNEL(168) lstm_block_b(
+    u32 unit_bits,
+    CONSTANT Operand<__nv_bfloat16> w,
+    CONSTANT Strides w_strides,
+    CONSTANT Sequences sizes,
+    i64* lengths,
+    void* fault,
+    __nv_bfloat16* z,
+    __nv_bfloat16* bias,
+    __nv_bfloat16* h0,
+    __nv_bfloat16* c0,
+    __nv_bfloat16* out,
+    __nv_bfloat16* states,
+    __nv_bfloat16* h,
+    __nv_bfloat16* c) {
+  await_previous_kernel();
+  lstm_warp<MOST_BLOCK_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
 }
 
 // The gradients of one step's gates.

@@ -38,7 +38,7 @@ KERNEL(255) lstm_warp_d(
     double* h,
     double* c) {
   await_previous_kernel();
-  lstm_warp(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+  lstm_warp<MOST_WARP_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
 }
 
 // The gradients of one step's gates.

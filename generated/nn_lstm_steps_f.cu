@@ -38,7 +38,27 @@ KERNEL(255) lstm_warp_f(
     float* h,
     float* c) {
   await_previous_kernel();
-  lstm_warp(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+  lstm_warp<MOST_WARP_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+}
+
+// The same with more units, whose gradients are no faster this way.
+KERNEL(168) lstm_block_f(
+    u32 unit_bits,
+    CONSTANT Operand<float> w,
+    CONSTANT Strides w_strides,
+    CONSTANT Sequences sizes,
+    i64* lengths,
+    void* fault,
+    float* z,
+    float* bias,
+    float* h0,
+    float* c0,
+    float* out,
+    float* states,
+    float* h,
+    float* c) {
+  await_previous_kernel();
+  lstm_warp<MOST_BLOCK_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
 }
 
 // The gradients of one step's gates.

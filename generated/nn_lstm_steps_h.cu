@@ -38,7 +38,27 @@ KERNEL(255) lstm_warp_h(
     __half* h,
     __half* c) {
   await_previous_kernel();
-  lstm_warp(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+  lstm_warp<MOST_WARP_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
+}
+
+// The same with more units, whose gradients are no faster this way.
+KERNEL(168) lstm_block_h(
+    u32 unit_bits,
+    CONSTANT Operand<__half> w,
+    CONSTANT Strides w_strides,
+    CONSTANT Sequences sizes,
+    i64* lengths,
+    void* fault,
+    __half* z,
+    __half* bias,
+    __half* h0,
+    __half* c0,
+    __half* out,
+    __half* states,
+    __half* h,
+    __half* c) {
+  await_previous_kernel();
+  lstm_warp<MOST_BLOCK_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
 }
 
 // The gradients of one step's gates.

@@ -42,6 +42,7 @@ RESIDENT_BYTES = 512
 TILE_STRIDE = 4
 WARP_STATE_BYTES = 128
 MOST_WARP_UNITS = 64
+MOST_BLOCK_UNITS = 96
 LINK_NONE = 0
 LINK_CLUSTER = 1
 LINK_GRID = 2
@@ -551,6 +552,34 @@ class RowBands(NamedTuple):
             self.abreast,
             self.staged_bytes,
             self.unrolled,
+        )
+
+
+class Overlap(NamedTuple):
+    """How the windows of a pooling lie over each other along one axis."""
+
+    windows: int
+    by_windows: AnyDivisor
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=I8s",
+            self.windows,
+            self.by_windows.pack(),
+        )
+
+
+class Overlaps(NamedTuple):
+    """The same along three."""
+
+    axes: tuple[Overlap, ...]
+
+    def pack(self) -> bytes:
+        if len(self.axes) > 3:
+            raise struct.error("more than 3 axes")
+        return struct.pack(
+            "=36s",
+            b"".join([item.pack() for item in self.axes]),
         )
 
 

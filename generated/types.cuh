@@ -44,6 +44,7 @@ constexpr u32 RESIDENT_BYTES = 512;
 constexpr u32 TILE_STRIDE = 4;
 constexpr u32 WARP_STATE_BYTES = 128;
 constexpr u32 MOST_WARP_UNITS = 64;
+constexpr u32 MOST_BLOCK_UNITS = 96;
 constexpr u32 LINK_NONE = 0;
 constexpr u32 LINK_CLUSTER = 1;
 constexpr u32 LINK_GRID = 2;
@@ -335,6 +336,19 @@ struct RowBands {
   u32 unrolled;  // the side of the square that a cell reads; 0 for plain loops
 };
 static_assert(sizeof(RowBands) == 20);
+
+// How the windows of a pooling lie over each other along one axis.
+struct Overlap {
+  u32 windows;  // the most on one cell
+  AnyDivisor by_windows;  // divides by `windows`
+};
+static_assert(sizeof(Overlap) == 12);
+
+// The same along three.
+struct Overlaps {
+  Overlap axes[3];  // from the outside in
+};
+static_assert(sizeof(Overlaps) == 36);
 
 // How threads and blocks share the lines of a line program.
 struct Teams {

@@ -59,6 +59,7 @@ template <class T> struct BatchNorm {
   }
 
   DEVICE auto conclude(u32 channel, const State& state, bool once) const {
+    const C weight = of_channel(gamma, channel), offset = of_channel(beta, channel);
     const C mean = training ? state.mean : of_channel(running_mean, channel);
     const C variance =
         training ? state.squares * reciprocal(state.count) : of_channel(running_var, channel);
@@ -70,8 +71,7 @@ template <class T> struct BatchNorm {
         update(running_var, channel, state.squares * reciprocal(state.count - 1));
       }
     }
-    const C scale = inverse * of_channel(gamma, channel), offset = of_channel(beta, channel);
-    return [=](C x, C, u32) { return fma(x - mean, scale, offset); };
+    return [=, scale = inverse * weight](C x, C, u32) { return fma(x - mean, scale, offset); };
   }
 };
 
@@ -109,8 +109,8 @@ template <class C> struct BatchNormGradient : Summing<C, 2> {
 
   DEVICE auto conclude(u32 channel, const State& state, bool once) const {
     const C mean = of_channel(means, channel), inverse = of_channel(inverse_deviations, channel);
-    if (once) dgamma[channel] = state.sums[1] * inverse, dbeta[channel] = state.sums[0];
     const C scale = inverse * of_channel(gamma, channel), level = state.sums[0] * share;
+    if (once) dgamma[channel] = state.sums[1] * inverse, dbeta[channel] = state.sums[0];
     const C slope = state.sums[1] * inverse * share * inverse;
     return [=, training = share != 0](C dy, C x, u32) {
       return scale * (training ? dy - level - (x - mean) * slope : dy);

@@ -15,9 +15,10 @@
 //                                also writes what there is for each line.
 #pragma once
 
+#include "caching.cuh"
 #include "cluster.cuh"
 #include "combiners.cuh"
-#include "operand.cuh"
+#include "line_stream.cuh"
 #include "tickets.cuh"
 
 // What a block's threads show each other, and what other blocks send them, in two turns.
@@ -112,7 +113,7 @@ template <class T> struct OneLine {
   const Strides& strides;
 };
 
-// An array's lines. The operand locates a line, whose cells form rows if RUNS.
+// An array's lines. The operand locates a line. If RUNS, `strides.row` is the gap between its runs.
 template <class T> struct LineArray {
   const Operand<T>& operand;
   const Strides& strides;
@@ -120,9 +121,8 @@ template <class T> struct LineArray {
   DEVICE OneLine<T> operator[](u32 line) const { return {operand.locate(line), strides}; }
 
   DEVICE Compute<T> cell(const Teams& teams, u32 line, u32 index) const {
-    const u32 run = divided(teams.by_run, index);
-    return read_cell<T>(operand.locate(line) + run * strides.row +
-                        (index - run * teams.run) * strides.column);
+    const i64 gaps = divided(teams.by_run, index) * strides.row;
+    return read_cell<T>(operand.locate(line) + index * strides.column + gaps);
   }
 };
 
@@ -156,23 +156,30 @@ template <int LANES, int PACKETS, bool RUNS, int PACKED = -1> struct LineWalk {
 
   // Calls `visit(i, address)` for every N-th cell that exists.
   template <int N, class T, class Visit> DEVICE void each(OneLine<T> array, Visit visit) const {
+    if (RUNS && (N > 1 || array.strides.row)) return each<N, true>(array, visit);
+    each<N, false>(array, visit);
+  }
+
+  template <int N, bool GAPS, class T, class Visit>
+  DEVICE void each(OneLine<T> array, Visit visit) const {
     const Strides& strides = array.strides;
     u64 address = array.start + first * strides.column;
 #pragma unroll
     for (int i = 0; i < CELLS; i += N) {
-      if (i < valid) {
-        const i64 jump = strides.row - teams.run * strides.column;
-        visit(i, address + (RUNS ? divided(teams.by_run, cell(i, N > 1)) * jump : 0));
-      }
+      const u64 at =
+          GAPS ? leapt(address, divided(teams.by_run, cell(i, N > 1)), strides.row) : address;
+      if (i < valid) visit(i, at);
       address += strides.column * N << teams.bits;
     }
   }
 
-  template <class T> DEVICE void read(OneLine<T> array, Compute<T> (&cells)[CELLS]) const {
+  template <class T, class Access = Unadvised>
+  DEVICE void read(OneLine<T> array, Compute<T> (&cells)[CELLS], Access access = {}) const {
     if (is_packed()) {
       Fragment<T, CELLS> packets{};
-      each<LANES>(array,
-                  [&](int i, u64 at) { packets.template read_packet<LANES>(i / LANES, at); });
+      each<LANES>(array, [&](int i, u64 at) {
+        access.template read<LANES * sizeof(T)>(at, packets.words + i * sizeof(T) / 4);
+      });
 #pragma unroll
       for (int i = 0; i < CELLS; ++i) cells[i] = packets[i];
     } else {
@@ -183,13 +190,14 @@ template <int LANES, int PACKETS, bool RUNS, int PACKED = -1> struct LineWalk {
     }
   }
 
-  template <class T> DEVICE void write(OneLine<T> array, const Compute<T> (&cells)[CELLS]) const {
+  template <class T, class Access = Unadvised>
+  DEVICE void write(OneLine<T> array, const Compute<T> (&cells)[CELLS], Access access = {}) const {
     if (is_packed()) {
       each<LANES>(array, [&](int i, u64 at) {
         Fragment<T, LANES> packet;
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane) packet.set(lane, T(cells[i + lane]));
-        packet.template write_packet<LANES>(0, at);
+        access.template write<LANES * sizeof(T)>(at, packet.words);
       });
     } else {
       each<1>(array, [&](int i, u64 at) { write_cell(at, T(cells[i])); });
@@ -257,7 +265,19 @@ DEVICE bool merges_pieces(const Program& program, const Team& team, State& state
   return true;
 }
 
-// A program with one input gives it as both x and y.
+// Only lines in runs are commonly so long that they come in two passes. Advice pays where the first
+// is just ahead of the second.
+template <bool RUNS>
+DEVICE auto access_for(const Teams& teams, const Turn& turn, bool in_two_passes) {
+  if constexpr (RUNS) {
+    const bool is_cached = in_two_passes && teams.lead < teams.sheaves;
+    return Advised(!is_cached ? Need::UNKNOWN : turn.reduces ? Need::SOON : Need::NEVER);
+  } else {
+    return Unadvised();
+  }
+}
+
+// A program with one input gives it as both x and y. Strides with ACCESS_PACKETS ask for a stream.
 template <int LANES, int PACKETS, class Program, class T>
 DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, void* tickets,
                       LineArray<T> x, LineArray<T> y, LineArray<T> out) {
@@ -276,9 +296,16 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
   const u32 any_line = min(line, teams.lines - 1);
   team.valid = walk.valid;
   const auto seen = program.glance(any_line, teams);
+  const auto access = access_for<(Program::RUNS && !IS_SHORT)>(teams, turn, in_two_passes);
   Compute<T> xs[CELLS], ys[CELLS];
-  walk.read(x[line], xs);
-  if constexpr (Program::INPUTS == 2) walk.read(y[line], ys);
+  constexpr bool MAY_STREAM = !IS_SHORT && Program::INPUTS == 1 && !Program::RUNS;
+  const bool streams = MAY_STREAM && out.strides.access == ACCESS_PACKETS;
+  if (streams) {
+    LineStream<T>(teams).read(x.operand, walk.valid, xs);
+  } else {
+    walk.read(x[line], xs, access);
+  }
+  if constexpr (Program::INPUTS == 2) walk.read(y[line], ys, access);
 
   State state = State::empty();
   if (turn.reduces) state = program.reduce(seen, xs, ys, team);
@@ -295,14 +322,16 @@ DEVICE void run_lines(const Program& program, const Teams& teams, void* ledger, 
     }
     arrive_after_first(ticket, teams.pieces + 1);
     state = states[0];
-    for_live_cells(xs, walk.valid, [&](int i) { program.recall(xs[i], state); });
   }
 
   const bool once = turn.piece == 0 && team.member() == 0 && line < teams.lines;
+  // First, so that what it loads is on its way together with the state.
   const auto result = program.conclude(any_line, state, once);
+  if (in_two_passes) for_live_cells(xs, walk.valid, [&](int i) { program.recall(xs[i], state); });
   for_live_cells(xs, walk.valid,
                  [&](int i) { xs[i] = result(xs[i], ys[i], walk.cell(i, teams.packed)); });
-  walk.write(out[line], xs);
+  if (streams) return LineStream<T>(teams).write(out.operand, walk.valid, xs);
+  walk.write(out[line], xs, access);
 }
 
 // The part of a program whose state is N sums.

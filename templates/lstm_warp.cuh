@@ -7,8 +7,11 @@
 #include "lstm_cell.cuh"
 
 // A sample has room for WIDTH units. PARTS neighbouring threads share the weights of each.
-template <class C, int BITS> struct Lineup {
-  static constexpr u32 WIDTH = 1 << BITS, PARTS = (WIDTH * sizeof(C) - 1) / WARP_STATE_BYTES + 1;
+template <class C, int UNITS> struct Lineup {
+  static constexpr u32 WIDTH = UNITS, BYTES = WIDTH * sizeof(C);
+  static constexpr u32 PARTS = BYTES <= WARP_STATE_BYTES       ? 1
+                               : BYTES <= 2 * WARP_STATE_BYTES ? 2
+                                                               : 4;
   static constexpr u32 SEATS = PARTS > 1 ? WIDTH : WARP;
 
   static DEVICE u32 seat() { return threadIdx.x / PARTS; }
@@ -78,27 +81,32 @@ template <class Fetch, class Use> DEVICE void for_turns(u32 count, Fetch fetch, 
 }
 
 // Calls `visit(lineup, unit, whether the thread keeps its state)`. A unit that does not exist is
-// given the last one's place, to read from.
-template <class C, class Visit>
+// given the last one's place, to read from. Only the kernel for MOST_WARP_UNITS has several widths.
+template <class C, int MOST, class Visit>
 DEVICE void for_warp_unit(u32 unit_bits, const Sequences& sizes, const i64* lengths, void* fault,
                           Visit visit) {
-  static_assert(MOST_WARP_UNITS == 1 << 6);
-  as_constant<3, 6>(unit_bits, [&](auto bits) {
-    using L = Lineup<C, bits.VALUE>;
+  const auto with_width = [&](auto width) {
+    using L = Lineup<C, width.VALUE>;
     const u32 sample = (blockIdx.x * L::SEATS + L::seat()) / L::WIDTH,
               number = L::seat() % L::WIDTH;
     visit(L(),
           Unit(sizes, min(sample, sizes.samples - 1), min(number, sizes.units - 1), lengths, fault),
           sample < sizes.samples && number < sizes.units && L::part() == 0);
-  });
+  };
+  if constexpr (MOST == MOST_WARP_UNITS) {
+    static_assert(MOST == 1 << 6);
+    as_constant<3, 6>(unit_bits, [&](auto bits) { with_width(Constant<1 << bits.VALUE>()); });
+  } else {
+    with_width(Constant<MOST>());
+  }
 }
 
-template <class T, class C = Compute<T>>
+template <int MOST, class T, class C = Compute<T>>
 DEVICE void lstm_warp(u32 unit_bits, const Operand<T>& w, const Strides& w_strides,
                       const Sequences& sizes, const i64* lengths, void* fault, T* z, const T* bias,
                       const T* h0, const T* c0, T* out, T* states, T* h, T* c) {
-  __shared__ Run<C, 2 * MOST_WARP_UNITS> trays;
-  for_warp_unit<C>(
+  __shared__ Run<C, 2 * MOST> trays;
+  for_warp_unit<C, MOST>(
       unit_bits, sizes, lengths, fault, [&](auto lineup, const Unit& unit, bool exists) {
         const WarpMatrix<C, decltype(lineup), 1, GATES> matrix(
             trays.cells, [&](u32 input, int, int gate) {
@@ -130,7 +138,7 @@ DEVICE void lstm_warp_backward(u32 unit_bits, const Operand<T>& w, const Strides
                                const T* gates, const T* states, const T* dout, const T* dlast,
                                const T* dh, const T* dc, T* dz, T* dh0, T* dc0) {
   __shared__ Run<C, 2 * MOST_WARP_UNITS * GATES> trays;
-  for_warp_unit<C>(
+  for_warp_unit<C, MOST_WARP_UNITS>(
       unit_bits, sizes, lengths, fault, [&](auto lineup, const Unit& unit, bool exists) {
         const WarpMatrix<C, decltype(lineup), GATES, 1> matrix(
             trays.cells, [&](u32 other, int gate, int) {

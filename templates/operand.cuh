@@ -23,6 +23,21 @@ DEVICE u64 stepped(u64 origin, int steps, int stride) {
 #endif
 }
 
+// The same for any stride. It is volatile, or the compiler would put each behind its own branch.
+DEVICE u64 leapt(u64 origin, u32 steps, i64 stride) {
+#ifdef PRECAST_SIMULATOR
+  return origin + steps * stride;
+#else
+  u64 address;
+  asm volatile(
+      "{ .reg .u32 low, high; .reg .u64 near; mad.wide.u32 near, %1, %2, %4;"
+      " mov.b64 {low, high}, near; mad.lo.u32 high, %1, %3, high; mov.b64 %0, {low, high}; }"
+      : "=l"(address)
+      : "r"(steps), "r"(u32(stride)), "r"(u32(stride >> 32)), "l"(origin));
+  return address;
+#endif
+}
+
 template <class T> struct Operand {
   u64 source;  // the address of cell 0, or with ACCESS_NUMBER the bits of a double or an i64
   IndexMap map;

@@ -1,4 +1,4 @@
-// Pooling and its gradient, on contiguous planes. Two axes are the first and last of three. A row
+// Pooling, on contiguous planes. Two axes are the first and last of three. A row
 // is all that lies within the first spatial axis. A block takes consecutive rows of the result, so
 // what it reads is one stretch of memory, which it stages if that fits. A thread keeps to one
 // column, and works out its windows once.
@@ -9,16 +9,41 @@
 #include "sliding.cuh"
 #include "staging.cuh"
 
-// A block's rows of the result, and a thread's share of them.
-struct RowShare {
-  u32 first, end, own_row, row_step, own_column;
+// Rows are counted through all planes.
+struct RowRange {
+  u32 first, end;
 
-  DEVICE explicit RowShare(const RowBands& bands) {
-    first = blockIdx.x * bands.per_block, end = min(first + bands.per_block, bands.rows);
-    const SmallDivisor by_abreast(bands.abreast);
+  DEVICE u32 count() const { return end - first; }
+};
+
+DEVICE RowRange own_band(const RowBands& bands) {
+  const u32 first = blockIdx.x * bands.per_block;
+  return {first, min(first + bands.per_block, bands.rows)};
+}
+
+// The input's rows under some of the output's.
+DEVICE RowRange reached(const Axis& a, RowRange outputs) {
+  u32 plane = outputs.first, last_plane = outputs.end - 1;
+  const Reach top(a, peel_output(a, plane)), bottom(a, peel_output(a, last_plane));
+  return {plane * a.size + top.first, last_plane * a.size + bottom.end};
+}
+
+// The output's rows over some of the input's.
+DEVICE RowRange covering(const Axis& a, RowRange inputs) {
+  u32 plane = inputs.first, last_plane = inputs.end - 1;
+  const Cover top(a, peel_input(a, plane)), bottom(a, peel_input(a, last_plane));
+  return {plane * a.outputs + top.first, last_plane * a.outputs + bottom.end};
+}
+
+// A thread's share of a block's rows.
+struct RowShare {
+  u32 end, abreast, own_row, row_step, own_column;
+
+  DEVICE RowShare(RowRange rows, u32 abreast) : end(rows.end), abreast(abreast) {
+    const SmallDivisor by_abreast(abreast);
     const u32 turn = by_abreast.into(threadIdx.x);
-    row_step = by_abreast.into(THREADS), own_column = threadIdx.x - turn * bands.abreast;
-    own_row = turn < row_step ? first + turn : end;
+    row_step = by_abreast.into(THREADS), own_column = threadIdx.x - turn * abreast;
+    own_row = turn < row_step ? rows.first + turn : end;
   }
 };
 
@@ -31,11 +56,11 @@ template <class T> DEVICE const T* staged(char* memory, const T* from, u32 cells
 // As in PyTorch, the first of equals wins, and the last NaN.
 template <class C> struct Winner {
   using ForLongWindows = Winner;
+  static constexpr bool IGNORES_REPEATS = true;
   C best;
   int place;
 
-  DEVICE explicit Winner(int first) : best(neutral()), place(first) {}
-  static DEVICE C neutral() { return -infinity<C>(); }
+  DEVICE explicit Winner(int first) : best(-infinity<C>()), place(first) {}
   DEVICE void take(C cell, int at) {
     if (cell > best || cell != cell) best = cell, place = at;
   }
@@ -50,22 +75,25 @@ template <class C> struct Largest : Winner<C> {
 
 template <class C> struct Average {
   using ForLongWindows = Average<double>;
+  static constexpr bool IGNORES_REPEATS = false;
   C total = 0;
 
   DEVICE explicit Average(int) {}
-  static DEVICE C neutral() { return 0; }
   DEVICE void take(C cell, int) { total += cell; }
   DEVICE C result(u32 count) const { return total / C(count); }
 };
 
-// `x` starts at source row `base`. SIDE, if not 0, is that of a square window over two axes.
-template <class Pool, int SIDE, class T, class Result>
-DEVICE void pool_rows(const Sliding& sliding, const RowBands& bands, const RowShare& share,
-                      u32 divisor, const T* x, u32 base, Result* out) {
+DEVICE u32 nearest(const Axis& axis, int cell) { return min(max(cell, 0), int(axis.size) - 1); }
+
+// Calls `emit(row, column, result)`. `x` starts at source row `base`. SIDE, if not 0, is that of a
+// square window over two axes, and x is then staged.
+template <class Pool, int SIDE, class T, class Emit>
+DEVICE void pool_rows(const Sliding& sliding, const RowShare& share, u32 divisor, const T* x,
+                      u32 base, Emit emit) {
   const Axis &a = sliding.axes[0], &b = sliding.axes[1], &c = sliding.axes[2];
   const u32 width = b.outputs * c.outputs, pitch = b.size * c.size;
 #pragma unroll 1
-  for (u32 column = share.own_column; column < width; column += bands.abreast) {
+  for (u32 column = share.own_column; column < width; column += share.abreast) {
     u32 at_b = column;
     const Reach along_c(c, peel_output(c, at_b)), along_b(b, at_b);
     const int corner_c = int(column * c.stride) - c.before;
@@ -77,12 +105,19 @@ DEVICE void pool_rows(const Sliding& sliding, const RowBands& bands, const RowSh
       const T* cells = x + int((plane * a.size - base) * pitch);
       Pool pool(along_a.first * pitch + along_b.first * c.size + along_c.first);
       if constexpr (SIDE) {
+        // Padding repeats the nearest cell, which leaves a maximum as it is.
         const int corner_a = int(at_a * a.stride) - a.before;
 #pragma unroll
-        for (int cell = 0; cell < SIDE * SIDE; ++cell) {
-          const int i = corner_a + cell / SIDE, j = corner_c + cell % SIDE, at = i * int(pitch) + j;
-          const bool inside = u32(i) < a.size && u32(j) < c.size;
-          pool.take(inside ? Compute<T>(cells[at]) : pool.neutral(), at);
+        for (int down = 0; down < SIDE; ++down) {
+          const u32 i = corner_a + down, line = nearest(a, i) * pitch;
+          const T* const own = opaque_shared(cells + line);
+#pragma unroll
+          for (int across = 0; across < SIDE; ++across) {
+            const u32 j = corner_c + across;
+            const Compute<T> value = own[nearest(c, j)];
+            if (Pool::IGNORES_REPEATS || (i < a.size && j < c.size))
+              pool.take(value, line + nearest(c, j));
+          }
         }
       } else {
 #pragma unroll 1
@@ -98,8 +133,7 @@ DEVICE void pool_rows(const Sliding& sliding, const RowBands& bands, const RowSh
         }
       }
       const u32 area = (along_b.end - along_b.first) * (along_c.end - along_c.first);
-      out[row * width + column] =
-          Result(pool.result(divisor ? divisor : area * (along_a.end - along_a.first)));
+      emit(row, column, pool.result(divisor ? divisor : area * (along_a.end - along_a.first)));
     }
   }
 }
@@ -108,120 +142,22 @@ DEVICE void pool_rows(const Sliding& sliding, const RowBands& bands, const RowSh
 template <class Pool, class T, class Result>
 DEVICE void pool(const Sliding& sliding, const RowBands& bands, u32 divisor, const T* x,
                  Result* out) {
-  const Axis& a = sliding.axes[0];
-  const RowShare share(bands);
-  const u32 pitch = sliding.axes[1].size * sliding.axes[2].size;
-  u32 plane = share.first, last_plane = share.end - 1;
-  const Reach top(a, peel_output(a, plane)), bottom(a, peel_output(a, last_plane));
-  const u32 base = plane * a.size + top.first;
-  const T* source = x + base * pitch;
+  const Axis &b = sliding.axes[1], &c = sliding.axes[2];
+  const RowRange band = own_band(bands), rows = reached(sliding.axes[0], band);
+  const RowShare share(band, bands.abreast);
+  const u32 pitch = b.size * c.size, width = b.outputs * c.outputs;
+  const auto emit = [&](u32 row, u32 column, auto result) {
+    out[row * width + column] = Result(result);
+  };
+  const T* source = x + rows.first * pitch;
   if (bands.staged_bytes) {
-    const u32 cells = (last_plane * a.size + bottom.end - base) * pitch;
-    const T* copy = source = staged(launch_memory<char>(), source, cells);
+    const T* copy = source = staged(launch_memory<char>(), source, rows.count() * pitch);
     await_copies();
     if (bands.unrolled) {
       return as_constant<2, 3>(bands.unrolled, [&](auto side) {
-        pool_rows<Pool, side.VALUE>(sliding, bands, share, divisor, copy, base, out);
+        pool_rows<Pool, side.VALUE>(sliding, share, divisor, copy, rows.first, emit);
       });
     }
   }
-  pool_rows<typename Pool::ForLongWindows, 0>(sliding, bands, share, divisor, source, base, out);
-}
-
-// Each input cell gathers from the outputs that cover it. `dy` and `winners` start at their row
-// `base`. SIDE, if not 0, is the most such outputs along each of two axes. A thread then takes
-// several columns, which share the work on each row.
-template <bool WON, int SIDE, class T>
-DEVICE void spread_rows(const Sliding& sliding, const RowBands& bands, const RowShare& share,
-                        u32 divisor, const T* dy, const int* winners, u32 base, u32 accumulate,
-                        T* dx) {
-  using C = Compute<T>;
-  constexpr u32 COLUMNS = SIDE ? SPREAD_COLUMNS : 1;
-  const Axis &a = sliding.axes[0], &b = sliding.axes[1], &c = sliding.axes[2];
-  const u32 width = b.size * c.size, pitch = b.outputs * c.outputs;
-  const C scale = WON || !divisor ? 1 : reciprocal(C(divisor));
-#pragma unroll 1
-  for (u32 first = share.own_column; first < width; first += COLUMNS * bands.abreast) {
-    u32 at_b = first;
-    int lefts[COLUMNS], counts[COLUMNS];
-#pragma unroll
-    for (u32 k = 0; k < COLUMNS; ++k) {
-      const Cover along_c(c, SIDE ? first + k * bands.abreast : peel_input(c, at_b));
-      lefts[k] = along_c.first, counts[k] = along_c.end - along_c.first;
-    }
-    const Cover along_b(b, SIDE ? 0 : at_b);
-#pragma unroll 1
-    for (u32 row = share.own_row; row < share.end; row += share.row_step) {
-      u32 plane = row;
-      const u32 at_a = peel_input(a, plane);
-      const Cover along_a(a, at_a);
-      const int origin = (plane * a.outputs - base) * pitch, own = at_a * width + first;
-      C sums[COLUMNS] = {};
-      if constexpr (SIDE) {
-#pragma unroll
-        for (int i = 0; i < SIDE; ++i) {
-          if (along_a.first + i >= along_a.end) break;
-#pragma unroll
-          for (int turn = 0; turn < COLUMNS * SIDE; ++turn) {
-            const int k = turn / SIDE, j = turn % SIDE;
-            const int at = origin + (along_a.first + i) * pitch + lefts[k];
-            // Reading on is harmless, since the staged copy has room for it.
-            const C term = (dy + at)[j];
-            const bool won = !WON || (winners + at)[j] == own + k * bands.abreast;
-            if (won & (j < counts[k])) sums[k] += term;
-          }
-        }
-      } else {
-#pragma unroll 1
-        for (int i = along_a.first; i < along_a.end; ++i) {
-#pragma unroll 1
-          for (int j = along_b.first; j < along_b.end; ++j) {
-#pragma unroll 1
-            for (int k = lefts[0]; k < lefts[0] + counts[0]; ++k) {
-              const int at = origin + i * pitch + j * c.outputs + k;
-              if (WON && winners[at] != own) continue;
-              const Reach x(a, i), y(b, j), z(c, k);
-              const u32 count = (x.end - x.first) * (y.end - y.first) * (z.end - z.first);
-              sums[0] += WON || divisor ? C(dy[at]) : C(dy[at]) / C(count);
-            }
-          }
-        }
-      }
-      T* const cells = dx + (row * width + first);
-#pragma unroll
-      for (u32 k = 0; k < COLUMNS; ++k) {
-        if (k && first + k * bands.abreast >= width) continue;
-        T& cell = cells[k * bands.abreast];
-        cell = T(fma(sums[k], scale, accumulate ? C(cell) : C(0)));
-      }
-    }
-  }
-}
-
-// With WON, an output's gradient goes to the cell that `winners` names within its plane.
-template <bool WON, class T>
-DEVICE void spread(const Sliding& sliding, const RowBands& bands, u32 divisor, const T* dy,
-                   const int* winners, u32 accumulate, T* dx) {
-  const Axis& a = sliding.axes[0];
-  const RowShare share(bands);
-  const u32 pitch = sliding.axes[1].outputs * sliding.axes[2].outputs;
-  u32 plane = share.first, last_plane = share.end - 1;
-  const Cover top(a, peel_input(a, plane)), bottom(a, peel_input(a, last_plane));
-  const u32 base = plane * a.outputs + top.first;
-  dy += base * pitch, winners += base * pitch;
-  if (bands.staged_bytes) {
-    const u32 cells = (last_plane * a.outputs + bottom.end - base) * pitch;
-    char* const memory = launch_memory<char>();
-    const T* copy = dy = staged(memory, dy, cells);
-    const int* places = winners =
-        WON ? staged(memory + bands.staged_bytes, winners, cells) : nullptr;
-    await_copies();
-    if (bands.unrolled) {
-      return as_constant<1, 3>(bands.unrolled, [&](auto side) {
-        spread_rows<WON, side.VALUE>(sliding, bands, share, divisor, copy, places, base, accumulate,
-                                     dx);
-      });
-    }
-  }
-  spread_rows<WON, 0>(sliding, bands, share, divisor, dy, winners, base, accumulate, dx);
+  pool_rows<typename Pool::ForLongWindows, 0>(sliding, share, divisor, source, rows.first, emit);
 }

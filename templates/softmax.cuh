@@ -34,11 +34,10 @@ template <class C> struct Exponentiating {
 
   template <int N> DEVICE State reduce(u32, C (&x)[N], C (&)[N], const Team& team) const {
     State state = State::empty();
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
+    for_live_cells(x, team.valid, [&](int i) {
       x[i] = i < team.valid ? x[i] : -infinity<C>();
       state.largest = fmax(state.largest, x[i]);
-    }
+    });
     state.largest = team.largest(state.largest);
     const C shift = state.shift();
     if (logarithm) {

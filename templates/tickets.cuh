@@ -27,10 +27,20 @@ DEVICE bool arrives_last(u32* ticket, u32 members) {
 }
 
 // Waits until the first of `members` has arrived, which is an earlier block, and then arrives too.
+// Nobody reads what this block wrote, so its arrival needs no fence and no answer.
 DEVICE void arrive_after_first(u32* ticket, u32 members) {
   if (threadIdx.x == 0) {
-    while (*static_cast<volatile u32*>(ticket) == 0) __nanosleep(100);
+#ifdef PRECAST_SIMULATOR
+    while (*ticket == 0) __nanosleep(100);
     count_arrival(ticket, members);
+#else
+    for (u32 count;; __nanosleep(100)) {
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(ticket) : "memory");
+      if (count) break;
+    }
+    asm volatile("red.relaxed.gpu.global.inc.u32 [%0], %1;" ::"l"(ticket), "r"(members - 1)
+                 : "memory");
+#endif
   }
   __syncthreads();
 }

@@ -27,6 +27,8 @@ BATCHES = [
     (1100, 35),
     # So many pieces that their states meet in two levels.
     (20000, 17),
+    # Planes that are not whole packets, in several pieces.
+    (300, 2, 37, 9),
 ]
 
 

@@ -115,7 +115,7 @@ def test_every_way_to_hold_the_weights(context, device, dtype, kernel, monkeypat
     tolerance, ran = 4 * float(ml_dtypes.finfo(dtype).eps) + 1e-13, 0
     large = [(37, 5, 3, 100), (300, 3, 2, 250), (45, 6, 3, 500), (3, 5, 2, 900)]
     choices = list(itertools.product(crews.UNITS, crews.LINK_COSTS.items()))
-    small = [(9, 3, 2, 7), (3, 2, 2, 13), (2, 2, 3, 30), (3, 3, 2, 59)]
+    small = [(9, 3, 2, 7), (3, 2, 2, 13), (2, 2, 3, 30), (3, 3, 2, 59), (2, 3, 2, 85)]
     for sizes in small + large * (device != "sim"):
         *hosts, dout, dh, dc = operands(*sizes, dtype)
         options = {"lengths": np.arange(sizes[0]) % (sizes[1] + 1), "reverse": sizes[0] > 5}
@@ -123,17 +123,19 @@ def test_every_way_to_hold_the_weights(context, device, dtype, kernel, monkeypat
         def results(kind, impl, hosts=(dout, dc, *hosts, dh), options=options):
             *given, dh = (rt.asarray(one, kind) for one in hosts)
             *found, saved = nn.lstm(*given[2:], training=True, **options, impl=impl)
+            impl = "stepwise" if kernel == crews.FORWARD_ONLY else impl
             return *found, *nn.lstm_backward(*given, saved=saved, dh=dh, **options, impl=impl)
 
         expected = results(np.float64, "stepwise")
-        for own, link in choices[:1] if kernel == "lstm_warp" else choices:
+        for own, link in choices[:1] if kernel in crews.WIDTHS else choices:
             monkeypatch.setattr(crews, "UNITS", (own,))
             monkeypatch.setattr(crews, "LINK_COSTS", dict([link]))
             context.plans.clear()
             with contextlib.suppress(rt.LibraryError):
                 assert_all_close(results(dtype, "persistent"), expected, tolerance)
                 ran += 1
-    assert (ran > 1) == (kernel != "lstm_tiles" or dtype != np.float32)
+    lacking = {"lstm_tiles": np.float32, "lstm_block": np.float64}
+    assert (ran > 1) == (kernel not in lacking or dtype != lacking[kernel])
 
 
 @every_route

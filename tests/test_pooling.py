@@ -5,14 +5,9 @@ import pytest
 
 from precast import runtime as rt
 from precast.runtime import nn
-from precast.runtime.plan import Planner
 from tests.records import layer_references as reference
 from tests.records.record import INF, NAN
-from tests.support import (
-    PRECISIONS,
-    assert_matches,
-    drawn,
-)
+from tests.support import assert_matches, drawn, place, rounded
 
 
 def test_a_long_average_does_not_drift(context):
@@ -43,20 +38,30 @@ def test_pooling_rows_too_long_to_stage(context):
         np.testing.assert_allclose(found, getattr(reference, name)(*arguments, 3, 2, 1), 0, 1e-14)
 
 
-@pytest.mark.parametrize("dtype", [PRECISIONS["f"], PRECISIONS["h"]], ids="fh")
-def test_the_gradient_of_overlapping_maxima_is_staged(context, dtype, monkeypatch):
-    """With a stride of 1, a whole band's gradients and winners would not fit."""
-    launch, staged = Planner.launch, {}
-
-    def noting(planner, signature, *given, **arguments):
-        if "bands" in arguments:
-            staged[signature.kernel] = arguments["bands"].staged_bytes
-        launch(planner, signature, *given, **arguments)
-
-    monkeypatch.setattr(Planner, "launch", noting)
-    shape = (context.device.multiprocessors, 24, 77, 37)
-    x, dy = (np.random.default_rng(seed).integers(-9, 9, shape).astype(float) for seed in (0, 1))
-    found = nn.max_pool_backward(rt.asarray(dy, dtype), rt.asarray(x, dtype), 3, 1, 1)
-    assert staged["spread_to_winners"]
-    expected = reference.max_pool_backward(dy[-1:], x[-1:], 3, 1, 1)
-    assert_matches(found[-1:], expected, dtype, zero_signs=False)
+@pytest.mark.parametrize(
+    ("shape", "window", "stride", "padding"),
+    [
+        ((3, 5, 77, 37), 3, 1, 1),
+        ((3, 5, 113, 112), 3, 2, 1),
+        ((2, 3, 40, 301), 2, 2, 0),
+        ((2, 3, 45, 130), (2, 5), (4, 2), (1, 3)),
+        ((2, 2, 9001), 4, 3, 2),
+        ((9, 4, 30, 21), (30, 21), (30, 21), 0),
+        ((1, 2, 31, 9, 12), (3, 2, 3), (2, 1, 2), 1),
+    ],
+)
+def test_gradients_across_bands(context, dtype, shape, window, stride, padding):
+    """Whole numbers give ties, and sums that are exact in any order."""
+    rng, settings = np.random.default_rng(0), (window, stride, padding)
+    x, before = rng.integers(-9, 9, (2, *shape)).astype(float)
+    dy = rng.integers(-9, 9, reference.max_pool(x, *settings).shape).astype(float)
+    expected = reference.max_pool_backward(dy, x, *settings)
+    for layout in ("plain", "misaligned"):
+        *given, out = (place(rounded(one, dtype), layout) for one in (dy, x, before))
+        nn.max_pool_backward(*given, *settings, out=out, accumulate=True)
+        assert_matches(out, before + expected, dtype, zero_signs=False)
+        nn.max_pool_backward(*given, *settings, out=out)
+        assert_matches(out, expected, dtype, zero_signs=False)
+        means, sizes = (reference.avg_pool_backward(one, shape, *settings) for one in (dy, abs(dy)))
+        found = nn.avg_pool_backward(given[0], shape, *settings)
+        assert_matches(found, means, dtype, 4, sizes, zero_signs=False)

@@ -62,6 +62,26 @@ def test_softmax_gradients_by_finite_differences(context, name):
     np.testing.assert_allclose(found.numpy(), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("length", [9, 17, 33, 69, 130, 255])
+def test_many_short_lines_that_are_not_whole_packets(context, dtype, length):
+    """Enough of them that a thread holds many cells, and the last block is not full."""
+    lines = 256 * context.device.multiprocessors + 3
+    x, dy = drawn(dtype, *[(lines, length)] * 2)
+    x[1, 1:] = -INF
+    chances = special.softmax(x, 1)
+    y = rt.asarray(x, dtype)
+    assert_matches(nn.softmax(y, out=y), chances, dtype, 16)
+    kept = y.numpy().astype(float)
+    terms = (dy * kept).sum(1, keepdims=True), abs(dy * kept).sum(1, keepdims=True)
+    found = nn.softmax_backward(rt.asarray(dy, dtype), y)
+    assert_matches(found, kept * (dy - terms[0]), dtype, 8, kept * (abs(dy) + terms[1]), False)
+    labels = np.arange(lines) % length * (np.arange(lines) != 1)
+    loss, gradient = nn.cross_entropy(rt.asarray(x, dtype), labels)
+    own = np.arange(length) == labels[:, None]
+    assert_matches(loss, reference.cross_entropy(x, labels), dtype, 8)
+    assert_matches(gradient, (chances - own) / lines, dtype, 16, (chances + own) / lines, False)
+
+
 def test_a_large_offset_costs_softmax_no_digits(context):
     np.testing.assert_allclose(nn.log_softmax([1e9, 1e9]).numpy(), -np.log(2), 1e-15)
 

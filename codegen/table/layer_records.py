@@ -65,6 +65,17 @@ ROW_BANDS = Record(
         Field("unrolled", "u32", "the side of the square that a cell reads; 0 for plain loops"),
     ),
 )
+OVERLAP = Record(
+    "Overlap",
+    "How the windows of a pooling lie over each other along one axis.",
+    (
+        Field("windows", "u32", "the most on one cell"),
+        Field("by_windows", ANY_DIVISOR, "divides by `windows`"),
+    ),
+)
+OVERLAPS = Record(
+    "Overlaps", "The same along three.", (Field("axes", OVERLAP, "from the outside in", length=3),)
+)
 TEAMS = Record(
     "Teams",
     "How threads and blocks share the lines of a line program.",
@@ -132,6 +143,6 @@ TILE_GRID = Record(
 )
 
 LAYER_RECORDS = (
-    *(AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, TEAMS),
+    *(AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, OVERLAP, OVERLAPS, TEAMS),
     *(SEQUENCES, CREWS, SLICING, TILE_GRID),
 )

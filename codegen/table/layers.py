@@ -100,24 +100,30 @@ FOLD = forwarding(
 )
 
 
-def _pooling(name: str, summary: str, registers: int, *parameters: Parameter) -> Kernel:
-    geometry = (_SLIDING, Parameter("bands", "RowBands"), *numbers("divisor"))
-    return forwarding(
-        name, "nn_pooling", "pooling.cuh", summary, geometry + parameters, FLOATS, registers
-    )
+def _pooling(name: str, header: str, summary: str, registers: int, *own: Parameter) -> Kernel:
+    parameters = (_SLIDING, Parameter("bands", "RowBands"), *own)
+    return forwarding(name, "nn_pooling", header, summary, parameters, FLOATS, registers)
 
 
 def _pool(policy: str, summary: str, result: str = STORAGE) -> Kernel:
-    arrays = (*pointers(STORAGE, "x"), *pointers(result, "out"))
-    kernel = _pooling(f"pool_{policy.lower()}", summary, 40, *arrays)
+    own = (*numbers("divisor"), *pointers(STORAGE, "x"), *pointers(result, "out"))
+    kernel = _pooling(f"pool_{policy.lower()}", "pooling.cuh", summary, 40, *own)
     return replace(kernel, function="pool", policy=policy)
 
 
+_GRADIENT = (*numbers("accumulate"), *pointers(STORAGE, "out"))
+ROUTE = _pooling(
+    "route_to_winners",
+    "routing.cuh",
+    "Gives each window's gradient to its largest cell",
+    40,
+    *(Parameter("overlaps", "Overlaps"), *pointers(STORAGE, "x", "dy"), *_GRADIENT),
+)
+
+
 def _spread(name: str, summary: str, function: str) -> Kernel:
-    sources = (*pointers(STORAGE, "dy"), *pointers("i", "winners"))
-    kernel = _pooling(
-        name, summary, 64, *sources, *numbers("accumulate"), *pointers(STORAGE, "out")
-    )
+    sources = (*numbers("divisor"), *pointers(STORAGE, "dy"), *pointers("i", "winners"))
+    kernel = _pooling(name, "spreading.cuh", summary, 64, *sources, *_GRADIENT)
     return replace(kernel, function=function)
 
 
@@ -294,6 +300,7 @@ OPERATIONS = (
         "max_pool_backward",
         "The gradient of max_pool",
         (
+            ROUTE,
             _pool("Winner", "Where each window's largest cell lies", "i"),
             _spread("spread_to_winners", "Gives gradients to those cells", "spread<true>"),
         ),

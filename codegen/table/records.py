@@ -57,6 +57,8 @@ CONSTANTS = {
     # In lstm_warp.cuh, the most bytes of a state that one thread multiplies, and the most units.
     "WARP_STATE_BYTES": 128,
     "MOST_WARP_UNITS": 64,
+    # Those of its wide kernel, whose weights take over half of a multiprocessor's registers.
+    "MOST_BLOCK_UNITS": 96,
     # How the blocks of a crew reach each other: see Crews.link.
     "LINK_NONE": 0,
     "LINK_CLUSTER": 1,

@@ -19,15 +19,26 @@ _BACKWARD = (
 _STEP = (*numbers("turn"), *pointers(COMPUTE, "carried"))
 # Tensor cores would round float32, or take it as float64, which is no faster than plain arithmetic.
 _ON_TENSOR_CORES = tuple(BY_SUFFIX[suffix] for suffix in "dhb")
+_IN_FLOAT32 = tuple(BY_SUFFIX[suffix] for suffix in "fhb")
+# The most that each of 384 threads can have.
+_BLOCK_REGISTERS = 168
 
 
 def _stepwise(name: str, summary: str, *parameters: Parameter) -> Kernel:
     return forwarding(name, "nn_lstm_steps", "lstm_steps.cuh", summary, parameters)
 
 
-def _in_warps(name: str, summary: str, *parameters: Parameter) -> Kernel:
+def _in_warps(
+    name: str,
+    function: str,
+    summary: str,
+    parameters: Iterable[Parameter],
+    precisions: Iterable[Precision] = FLOATS,
+    registers: int = ALL_REGISTERS,
+) -> Kernel:
     every = (*numbers("unit_bits"), *matrix("w"), *parameters)
-    return forwarding(name, "nn_lstm_steps", "lstm_warp.cuh", summary, every, FLOATS, ALL_REGISTERS)
+    one = forwarding(name, "nn_lstm_steps", "lstm_warp.cuh", summary, every, precisions, registers)
+    return replace(one, function=function)
 
 
 def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel, Kernel]:
@@ -53,12 +64,20 @@ def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel,
 
 FORWARD = (
     _stepwise("lstm_step", "The gates of one step", *_STEP, *_FORWARD),
-    _in_warps("lstm_warp", "All steps of a small LSTM", *_FORWARD),
+    _in_warps("lstm_warp", "lstm_warp<MOST_WARP_UNITS>", "All steps of a small LSTM", _FORWARD),
+    _in_warps(
+        "lstm_block",
+        "lstm_warp<MOST_BLOCK_UNITS>",
+        "The same with more units, whose gradients are no faster this way",
+        _FORWARD,
+        _IN_FLOAT32,
+        _BLOCK_REGISTERS,
+    ),
     *_persistent("", "All steps of an LSTM", *_FORWARD),
 )
 BACKWARD = (
     _stepwise("lstm_step_backward", "The gradients of one step's gates", *_STEP, *_BACKWARD),
-    _in_warps("lstm_warp_backward", "The gradients of a small LSTM's gates", *_BACKWARD),
+    _in_warps("lstm_warp_backward", "", "The gradients of a small LSTM's gates", _BACKWARD),
     *_persistent("_backward", "The gradients of all steps' gates", *_BACKWARD),
     _stepwise(
         "clear_padding",

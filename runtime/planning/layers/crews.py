@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from ....generated.records import (
     LINK_CLUSTER,
     LINK_GRID,
     LINK_NONE,
+    MOST_BLOCK_UNITS,
     MOST_WARP_UNITS,
     PACKET_BYTES,
     THREADS,
@@ -31,7 +32,10 @@ from .resident import in_slices, in_tiles
 from .tensors import Tensor
 
 GATES = 4
-KERNELS, UNITS = ("lstm_warp", "lstm_slices", "lstm_tiles"), (8, 16, 32, 64)
+# The widths that each kernel of lstm_warp.cuh has room for.
+WIDTHS = {"lstm_warp": (8, 16, 32, MOST_WARP_UNITS), "lstm_block": (MOST_BLOCK_UNITS,)}
+FORWARD_ONLY = "lstm_block"
+KERNELS, UNITS = (*WIDTHS, "lstm_slices", "lstm_tiles"), (8, 16, 32, 64)
 # Nanoseconds of a step's gates and relay, and what the gates take longer in float64.
 LINK_COSTS, DOUBLE_COST = {LINK_NONE: 520, LINK_CLUSTER: 600, LINK_GRID: 1050}, 180
 # To send a sample to a block of a cluster, and for a byte through global memory, forward and
@@ -39,7 +43,8 @@ LINK_COSTS, DOUBLE_COST = {LINK_NONE: 520, LINK_CLUSTER: 600, LINK_GRID: 1050}, 
 BLOCK_COST, BYTE_COSTS, PART_COST = 5, (0.04, 0.07), 8
 # For each byte of a value: a step of lstm_warp.cuh, and each unit that it has room for.
 WARP_COST, UNIT_COST = 35, 1
-_LEAST_WIDTH = 8
+# The share of that which each further warp on a scheduler adds.
+CROWDING_COST, _SCHEDULERS = 0.17, 4
 
 
 class Arrangement(NamedTuple):
@@ -54,16 +59,17 @@ class Arrangement(NamedTuple):
 
 
 def _in_warps(
-    context: Context, signature: Signature, samples: int, units: int
+    context: Context, signature: Signature, samples: int, units: int, widths: Iterable[int]
 ) -> Iterator[Arrangement]:
-    width = max(power_above(units), _LEAST_WIDTH)
-    if width <= MOST_WARP_UNITS:
+    if width := next((one for one in widths if one >= units), 0):
         size = signature.precision.compute.size
-        parts = ceil_div(width * size, WARP_STATE_BYTES)
+        parts = power_above(ceil_div(width * size, WARP_STATE_BYTES))
         block = Block(max(width * parts, WARP))
         blocks = ceil_div(samples * width * parts, block.threads)
-        rounds = ceil_div(blocks, context.function(signature).resident_blocks(block))
-        time = rounds * size * (WARP_COST + width * UNIT_COST)
+        at_once = min(context.function(signature).resident_blocks(block), blocks)
+        warps = ceil_div(at_once, context.device.multiprocessors) * block.threads // WARP
+        crowding = 1 + CROWDING_COST * (ceil_div(warps, _SCHEDULERS) - 1)
+        time = ceil_div(blocks, at_once) * crowding * size * (WARP_COST + width * UNIT_COST)
         yield Arrangement(time, signature, blocks, block, {"unit_bits": width.bit_length() - 1})
 
 
@@ -119,11 +125,11 @@ def arrangements(
     context: Context, element: ElementType, samples: int, units: int, backward: bool
 ) -> Iterator[Arrangement]:
     for kernel in KERNELS:
-        if not BUILT_IN.has(kernel, element):
+        if not BUILT_IN.has(kernel, element) or (backward and kernel == FORWARD_ONLY):
             continue
         signature = BUILT_IN.signature(kernel + "_backward" * backward, element)
-        if kernel == "lstm_warp":
-            yield from _in_warps(context, signature, samples, units)
+        if kernel in WIDTHS:
+            yield from _in_warps(context, signature, samples, units, WIDTHS[kernel])
         else:
             yield from _in_crews(context, signature, samples, units, backward)
 

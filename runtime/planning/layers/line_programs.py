@@ -25,13 +25,16 @@ PIECE_THREADS = 256
 # The share of the second-level cache that blocks which reduce are ahead of those that apply.
 LEAD_SHARE = 0.2
 # A larger sheaf would be gone from the cache anyway, so all are reduced before any is applied.
-CACHED_SHARE = 0.2
+# Lines that lie side by side also fill it with those of their neighbours in other sheaves.
+CACHED_SHARE, CACHED_SHARE_ABREAST = 0.35, 0.2
 # The largest block where there are clusters. With one of twice that, nothing overlaps its waits.
 CLUSTER_THREADS = 512
 # The most such blocks on a line. A larger cluster shares the same threads among smaller blocks.
 LARGEST_BLOCKS = 8
 # The largest block of held_line.cuh, whose threads have more registers, in a cluster and elsewhere.
 HELD_THREADS = (256, 512)
+# The lengths for line_stream.cuh, by the size of a cell. A warp's own loads suit longer lines.
+STREAMED_CELLS = {2: range(17, 256), 4: range(17, 256), 8: range(9, 64)}
 
 
 def add_line_program(
@@ -61,6 +64,7 @@ def add_line_program(
             _neighbours(shape, x.strides, kept, _runs_of(x, along)[1] or 0, out.element.size)
             for x in arrays.values()
         )
+        streams = _suits_stream(list(arrays.values()), along, signature)
         threads, teams = _teams(
             planner.context,
             signature,
@@ -69,6 +73,7 @@ def add_line_program(
             neighbours,
             len(inputs) * reduces,
             (CLUSTER_THREADS, MOST_THREADS),
+            streams,
         )
         blocks, shared = teams.sheaves * teams.pieces, {"ledger": Fixed(0), "tickets": Fixed(0)}
         if teams.pieces > 1 and reduces and not teams.clustered:
@@ -77,7 +82,20 @@ def add_line_program(
             arguments["ledger"] = planner.scratch_bytes(states * signature.state_bytes)
             arguments["tickets"], blocks = planner.tickets(blocks), 2 * blocks
         kernels = [signature, BUILT_IN.signature(f"{kernel}_short", out.element)]
-        _launch(planner, kernels, blocks, threads, teams, arrays, along, shared | arguments)
+        arguments = shared | arguments
+        _launch(planner, kernels, blocks, threads, teams, arrays, along, arguments, streams)
+
+
+def _suits_stream(arrays: Sequence[Tensor], along: Sequence[int], signature: Signature) -> bool:
+    """Of one input and the result. With more, a thread's own loads are quicker."""
+    shape = arrays[0].shape
+    return (
+        len(arrays) == 2
+        and list(along) == [len(shape) - 1]
+        and shape[-1] in STREAMED_CELLS[signature.precision.size]
+        and shape[-1] % signature.lanes != 0
+        and all(x.is_compact for x in arrays)
+    )
 
 
 def _held_teams(
@@ -138,6 +156,7 @@ def _launch(
     arrays: Mapping[str, Tensor],
     along: Sequence[int],
     arguments: dict[str, Any],
+    streams: bool = False,
 ) -> None:
     """The last of `kernels` is for threads with few cells."""
     shape, short = next(iter(arrays.values())).shape, kernels[-1]
@@ -145,18 +164,22 @@ def _launch(
     run = prod(pick(shape, along[1:]))
     run = run if run > 1 else teams.length
     lanes, size, packed = short.lanes, short.precision.size, run % short.lanes == 0
+    is_short = teams.pieces == 1 and teams.length <= lanes * short.packets << teams.bits
+    streams &= not is_short
+    access = records.ACCESS_PACKETS if streams else records.ACCESS_CELLS
     for name, x in arrays.items():
         between, within = _runs_of(x, along)
         assert within is not None
         arguments[name] = x.picked(kept).region.operand(whole(pick(shape, kept)))
-        arguments[f"{name}_strides"] = Strides(between * size, within * size, records.ACCESS_CELLS)
+        gap = between - run * within if run < teams.length else 0
+        arguments[f"{name}_strides"] = Strides(gap * size, within * size, access)
         steps = (between, *pick(x.strides, kept))
         packed &= within == 1 and not x.region.misalignment and not any(n % lanes for n in steps)
-    is_short = teams.pieces == 1 and teams.length <= lanes * short.packets << teams.bits
+    staged_cells = streams * (threads >> teams.bits) * teams.length
     planner.launch(
         short if is_short else kernels[0],
         blocks,
-        Block(threads, 0, teams.pieces if teams.clustered else 1),
+        Block(threads, staged_cells * size, teams.pieces if teams.clustered else 1),
         teams=teams._replace(run=run, by_run=any_divisor(run), packed=packed),
         **arguments,
     )
@@ -181,6 +204,7 @@ def _teams(
     neighbours: int,
     inputs: int,
     largest: tuple[int, int],
+    streams: bool = False,
 ) -> tuple[int, Teams]:
     """`neighbours` lines are side by side in memory, and threads then lie across them.
 
@@ -201,7 +225,7 @@ def _teams(
     if team * neighbours <= alone:
         # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
         wanted = ceil_div(device.multiprocessors * THREADS, lines)
-        if neighbours == 1:
+        if neighbours == 1 and not streams:
             wanted = max(wanted, _short_team(length, signature.precision))
         useful = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
         team = max(team, min(power_above(wanted), useful))
@@ -212,7 +236,8 @@ def _teams(
     abreast, pieces = threads // team, ceil_div(length, team * cells)
     sheaves, sheaf_bytes = ceil_div(lines, abreast), abreast * length * size * max(inputs, 1)
     lead = 1 + round(device.cache_bytes * LEAD_SHARE / sheaf_bytes)
-    if sheaf_bytes > device.cache_bytes * CACHED_SHARE:
+    cached_share = CACHED_SHARE if neighbours == 1 else CACHED_SHARE_ABREAST
+    if sheaf_bytes > device.cache_bytes * cached_share:
         lead = sheaves
     return threads, Teams(
         *(lines, length, length, any_divisor(1), False),
