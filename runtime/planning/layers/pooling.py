@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +22,7 @@ from ...dtypes import INT32
 from ...launch import Fixed
 from ...loader import BUILT_IN
 from ...plan import Planner
-from ...shapes import ceil_div, round_up
+from ...shapes import Shape, ceil_div, round_up
 from ..boxes import SECTOR_BYTES
 from ..regions import any_divisor
 from .sums import add_over_axes
@@ -78,6 +79,7 @@ def _bands(
     threads: int,
     rooms: Callable[[_Ranges], list[int]],
     unit: int = 1,
+    limits: Shape = (_MOST_STAGED_BYTES,),
 ) -> _Bands:
     """Of about `wanted` rows of `out`, where `unit` rows have work for so many `threads`."""
     height, rows = out.shape[2], prod(out.shape[:3])
@@ -88,9 +90,9 @@ def _bands(
     # A smaller band that is staged beats one that is not, as long as it has rows for all threads.
     bands = [most // at_once * at_once or most // unit * unit or most]
     bands += [band for share in (2, 4) if (band := most // share // at_once * at_once)]
-    for band in bands:
+    for limit, band in product(limits, bands):
         tops = np.arange(min(ceil_div(rows, band), height)) * band % height
-        if sum(needed := rooms((tops, tops + band))) <= _MOST_STAGED_BYTES:
+        if sum(needed := rooms((tops, tops + band))) <= limit:
             return _Bands(rows, band, abreast, needed)
     return _Bands(rows, bands[0], abreast, [0])
 
@@ -209,7 +211,9 @@ def _add_to_winners(planner: Planner, dy: Tensor, x: Tensor, windows: Windows, o
         return [max(staged, sums), _room(outputs, INT32.size), _room(outputs, size)]
 
     wanted = ROUTE_BYTES / (prod(x.shape[3:]) * wide)
-    bands = _bands(planner, out, wanted, prod(dy.shape[3:]), rooms, span.stride)
+    # Even two blocks on a multiprocessor beat two passes that stage nothing.
+    limits = (_MOST_STAGED_BYTES, min(2 * _MOST_STAGED_BYTES, planner.context.device.shared_bytes))
+    bands = _bands(planner, out, wanted, prod(dy.shape[3:]), rooms, span.stride, limits)
     if not any(bands.rooms):
         winners = new_tensor(planner, INT32, dy.shape)
         _add_pool(planner, "pool_winner", x, windows, 0, winners)
