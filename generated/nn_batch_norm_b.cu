@@ -45,6 +45,28 @@ KERNEL(64) batch_norm_short_b(
   batch_norm<8, 1>(teams, ledger, tickets, training, momentum, eps, gamma, beta, running_mean, running_var, mean, inverse_std, x, x_strides, out, out_strides);
 }
 
+// Normalises each channel.
+KERNEL(128) batch_norm_interleaved_b(
+    CONSTANT Teams teams,
+    void* ledger,
+    CONSTANT Interleaving turns,
+    u32 training,
+    CONSTANT Operand<float> momentum,
+    CONSTANT Operand<float> eps,
+    CONSTANT Operand<float> gamma,
+    CONSTANT Operand<float> beta,
+    CONSTANT Operand<float> running_mean,
+    CONSTANT Operand<float> running_var,
+    float* mean,
+    float* inverse_std,
+    CONSTANT Operand<__nv_bfloat16> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<__nv_bfloat16> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  batch_norm<8, 8>(teams, ledger, turns, training, momentum, eps, gamma, beta, running_mean, running_var, mean, inverse_std, x, x_strides, out, out_strides);
+}
+
 // The gradients of a batch norm.
 KERNEL(64) batch_norm_backward_b(
     CONSTANT Teams teams,
@@ -85,4 +107,25 @@ KERNEL(64) batch_norm_backward_short_b(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   batch_norm_backward<8, 1>(teams, ledger, tickets, share, gamma, mean, inverse_std, dgamma, dbeta, dy, dy_strides, x, x_strides, out, out_strides);
+}
+
+// The gradients of a batch norm.
+KERNEL(128) batch_norm_backward_interleaved_b(
+    CONSTANT Teams teams,
+    void* ledger,
+    CONSTANT Interleaving turns,
+    double share,
+    CONSTANT Operand<float> gamma,
+    CONSTANT Operand<float> mean,
+    CONSTANT Operand<float> inverse_std,
+    float* dgamma,
+    float* dbeta,
+    CONSTANT Operand<__nv_bfloat16> dy,
+    CONSTANT Strides dy_strides,
+    CONSTANT Operand<__nv_bfloat16> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<__nv_bfloat16> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  batch_norm_backward<8, 4>(teams, ledger, turns, share, gamma, mean, inverse_std, dgamma, dbeta, dy, dy_strides, x, x_strides, out, out_strides);
 }

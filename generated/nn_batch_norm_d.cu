@@ -45,6 +45,28 @@ KERNEL(64) batch_norm_short_d(
   batch_norm<2, 2>(teams, ledger, tickets, training, momentum, eps, gamma, beta, running_mean, running_var, mean, inverse_std, x, x_strides, out, out_strides);
 }
 
+// Normalises each channel.
+KERNEL(128) batch_norm_interleaved_d(
+    CONSTANT Teams teams,
+    void* ledger,
+    CONSTANT Interleaving turns,
+    u32 training,
+    CONSTANT Operand<double> momentum,
+    CONSTANT Operand<double> eps,
+    CONSTANT Operand<double> gamma,
+    CONSTANT Operand<double> beta,
+    CONSTANT Operand<double> running_mean,
+    CONSTANT Operand<double> running_var,
+    double* mean,
+    double* inverse_std,
+    CONSTANT Operand<double> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  batch_norm<2, 8>(teams, ledger, turns, training, momentum, eps, gamma, beta, running_mean, running_var, mean, inverse_std, x, x_strides, out, out_strides);
+}
+
 // The gradients of a batch norm.
 KERNEL(64) batch_norm_backward_d(
     CONSTANT Teams teams,
@@ -85,4 +107,25 @@ KERNEL(64) batch_norm_backward_short_d(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   batch_norm_backward<2, 2>(teams, ledger, tickets, share, gamma, mean, inverse_std, dgamma, dbeta, dy, dy_strides, x, x_strides, out, out_strides);
+}
+
+// The gradients of a batch norm.
+KERNEL(128) batch_norm_backward_interleaved_d(
+    CONSTANT Teams teams,
+    void* ledger,
+    CONSTANT Interleaving turns,
+    double share,
+    CONSTANT Operand<double> gamma,
+    CONSTANT Operand<double> mean,
+    CONSTANT Operand<double> inverse_std,
+    double* dgamma,
+    double* dbeta,
+    CONSTANT Operand<double> dy,
+    CONSTANT Strides dy_strides,
+    CONSTANT Operand<double> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<double> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  batch_norm_backward<2, 4>(teams, ledger, turns, share, gamma, mean, inverse_std, dgamma, dbeta, dy, dy_strides, x, x_strides, out, out_strides);
 }

@@ -58,9 +58,13 @@ KERNEL(255) multiply_diagonal_f(
     CONSTANT Tiling tiling,
     CONSTANT Operand<float> x,
     CONSTANT Strides x_strides,
+    u32 x_width,
+    CONSTANT Operand<float> y,
+    CONSTANT Strides y_strides,
+    u32 y_width,
     float* parts) {
   await_previous_kernel();
-  multiply_diagonal(tiling, x, x_strides, parts);
+  multiply_diagonal(tiling, x, x_strides, x_width, y, y_strides, y_width, parts);
 }
 
 // Makes a matrix symmetric from its lower triangle.

@@ -30,12 +30,15 @@ CHAIN_CELLS = 16
 FOLD_ROWS = 8
 FOLD_COLUMNS = 9
 PROBES = 8
-MOST_ELIMINATED = 128
+MOST_ELIMINATED = 160
 SPAN_UNIT = 256
 SIEVE_CELLS = 1024
 QUAD = 4
 MOST_THREADS = 1024
 MOST_CLUSTER = 16
+PHASE_REDUCE = 0
+PHASE_CONCLUDE = 1
+PHASE_APPLY = 2
 SPREAD_COLUMNS = 4
 RESIDENT_PACKETS = 8
 RESIDENT_BYTES = 512
@@ -616,6 +619,26 @@ class Teams(NamedTuple):
             self.clustered,
             self.sheaves,
             self.lead,
+        )
+
+
+class Interleaving(NamedTuple):
+    """One launch over lines that take turns cell by cell."""
+
+    cells: int
+    stride: int
+    batches: int
+    reducers: int
+    phase: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=QIIII",
+            self.cells,
+            self.stride,
+            self.batches,
+            self.reducers,
+            self.phase,
         )
 
 

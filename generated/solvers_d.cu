@@ -4,6 +4,8 @@
 #include "conditioning.cuh"
 #include "elimination.cuh"
 #include "householder.cuh"
+#include "mmchain.cuh"
+#include "normal_equations.cuh"
 
 // Scales and solves a small system, and estimates its condition number.
 KERNEL(64) solve_small_d(
@@ -85,6 +87,32 @@ KERNEL(255) fold_rows_d(
     double* factors) {
   await_previous_kernel();
   fold_rows(folding, a, a_strides, b, b_strides, factors);
+}
+
+// Solves small normal equations, and estimates their condition number.
+KERNEL(64) solve_normal_d(
+    u32 size,
+    u32 sides,
+    u32 width,
+    double* moments,
+    double* probes,
+    double* misfits,
+    double* x,
+    double* condition) {
+  await_previous_kernel();
+  solve_normal(size, sides, width, moments, probes, misfits, x, condition);
+}
+
+// Each block's part of x^T (w - x v).
+KERNEL(128) chain_residuals_d(
+    CONSTANT RowStream stream,
+    CONSTANT Operand<double> x,
+    CONSTANT Strides x_strides,
+    CONSTANT Operand<double> v,
+    double* w,
+    double* parts) {
+  await_previous_kernel();
+  chain_rows<true>(stream, x, x_strides, v, w, parts);
 }
 
 // The largest power of two that is at most x, or 1 if there is none.

@@ -3,7 +3,9 @@
 #include "cholesky.cuh"
 #include "conditioning.cuh"
 #include "elimination.cuh"
+#include "gram.cuh"
 #include "householder.cuh"
+#include "normal_equations.cuh"
 
 // Scales and solves a small system, and estimates its condition number.
 KERNEL(64) solve_small_f(
@@ -85,6 +87,34 @@ KERNEL(255) fold_rows_f(
     double* factors) {
   await_previous_kernel();
   fold_rows(folding, a, a_strides, b, b_strides, factors);
+}
+
+// The lower half of x^T x, for up to one tile, with sums in float64.
+KERNEL(255) multiply_diagonal_in_double_f(
+    CONSTANT Tiling tiling,
+    CONSTANT Operand<float> x,
+    CONSTANT Strides x_strides,
+    u32 x_width,
+    CONSTANT Operand<float> y,
+    CONSTANT Strides y_strides,
+    u32 y_width,
+    double* parts) {
+  await_previous_kernel();
+  multiply_diagonal(tiling, x, x_strides, x_width, y, y_strides, y_width, parts);
+}
+
+// Solves small normal equations, and estimates their condition number.
+KERNEL(64) solve_normal_f(
+    u32 size,
+    u32 sides,
+    u32 width,
+    double* moments,
+    double* probes,
+    double* misfits,
+    float* x,
+    double* condition) {
+  await_previous_kernel();
+  solve_normal(size, sides, width, moments, probes, misfits, x, condition);
 }
 
 // The largest power of two that is at most x, or 1 if there is none.

@@ -32,12 +32,15 @@ constexpr u32 CHAIN_CELLS = 16;
 constexpr u32 FOLD_ROWS = 8;
 constexpr u32 FOLD_COLUMNS = 9;
 constexpr u32 PROBES = 8;
-constexpr u32 MOST_ELIMINATED = 128;
+constexpr u32 MOST_ELIMINATED = 160;
 constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
 constexpr u32 QUAD = 4;
 constexpr u32 MOST_THREADS = 1024;
 constexpr u32 MOST_CLUSTER = 16;
+constexpr u32 PHASE_REDUCE = 0;
+constexpr u32 PHASE_CONCLUDE = 1;
+constexpr u32 PHASE_APPLY = 2;
 constexpr u32 SPREAD_COLUMNS = 4;
 constexpr u32 RESIDENT_PACKETS = 8;
 constexpr u32 RESIDENT_BYTES = 512;
@@ -367,6 +370,16 @@ struct Teams {
   u32 lead;  // sheaves that are reduced before the first is applied
 };
 static_assert(sizeof(Teams) == 60);
+
+// One launch over lines that take turns cell by cell.
+struct Interleaving {
+  u64 cells;  // of each array
+  u32 stride;  // cells from one of a thread's packets to the next
+  u32 batches;  // of packets that all threads have in full
+  u32 reducers;  // blocks that leave states
+  u32 phase;  // a PHASE constant
+};
+static_assert(sizeof(Interleaving) == 24);
 
 // The sizes of an LSTM's batch, or of a segment of its steps.
 struct Sequences {

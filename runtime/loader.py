@@ -64,7 +64,8 @@ class Package:
         return Path(str(self.registry.__file__)).parent / "bin"
 
     def has(self, kernel: str, element: ElementType) -> bool:
-        return element.suffix in self.registry.KERNELS[kernel].variants
+        kernels = self.registry.KERNELS
+        return kernel in kernels and element.suffix in kernels[kernel].variants
 
     def signature(self, kernel: str, element: ElementType) -> Signature:
         if (kernel, element) not in self._signatures:

@@ -1,8 +1,9 @@
 // Batch normalisation and its gradient, as programs of line_program.cuh. A line is a channel.
+//
+// A kernel's `turns` are its tickets, or an Interleaving for interleaved_lines.cuh.
 #pragma once
 
-#include "line_program.cuh"
-#include "staging.cuh"
+#include "interleaved_lines.cuh"
 
 // One value for each channel, or a number for all.
 template <class C> DEVICE C of_channel(const Operand<C>& values, u32 channel) {
@@ -30,8 +31,8 @@ template <class T> struct BatchNorm {
   }
 
   // Cells count from the median of three, so that neither an offset nor an outlier costs digits.
-  template <int N>
-  DEVICE State reduce(const Run<C, 4>& seen, C (&cells)[N], C (&)[N], const Team& team) const {
+  template <int N, class Members>
+  DEVICE State reduce(const Run<C, 4>& seen, C (&cells)[N], C (&)[N], const Members& team) const {
     const C a = seen.cells[0], b = seen.cells[1];
     const C median = fmax(fmin(a, b), fmin(fmax(a, b), seen.cells[2]));
     const C pivot = median - median == 0 ? median : 0;
@@ -58,7 +59,12 @@ template <class T> struct BatchNorm {
     put(running, channel, (1 - momentum) * of_channel(running, channel) + momentum * value);
   }
 
-  DEVICE auto conclude(u32 channel, const State& state, bool once) const {
+  struct Result {
+    C mean, scale, offset;
+    DEVICE C operator()(C x, C, u32) const { return fma(x - mean, scale, offset); }
+  };
+
+  DEVICE Result conclude(u32 channel, const State& state, bool once) const {
     const C weight = of_channel(gamma, channel), offset = of_channel(beta, channel);
     const C mean = training ? state.mean : of_channel(running_mean, channel);
     const C variance =
@@ -71,12 +77,12 @@ template <class T> struct BatchNorm {
         update(running_var, channel, state.squares * reciprocal(state.count - 1));
       }
     }
-    return [=, scale = inverse * weight](C x, C, u32) { return fma(x - mean, scale, offset); };
+    return {mean, inverse * weight, offset};
   }
 };
 
-template <int LANES, int PACKETS, class T, class C>
-DEVICE void batch_norm(const Teams& teams, void* ledger, void* tickets, u32 training,
+template <int LANES, int PACKETS, class Turns, class T, class C>
+DEVICE void batch_norm(const Teams& teams, void* ledger, const Turns& turns, u32 training,
                        const Operand<C>& momentum, const Operand<C>& eps, const Operand<C>& gamma,
                        const Operand<C>& beta, const Operand<C>& running_mean,
                        const Operand<C>& running_var, C* mean, C* inverse_std, const Operand<T>& x,
@@ -85,7 +91,7 @@ DEVICE void batch_norm(const Teams& teams, void* ledger, void* tickets, u32 trai
   const LineArray<T> channels{x, x_strides};
   const BatchNorm<T> program{training != 0, scalar(momentum), scalar(eps), channels, gamma,
                              beta,          running_mean,     running_var, mean,     inverse_std};
-  run_lines<LANES, PACKETS>(program, teams, ledger, tickets, channels, channels,
+  run_lines<LANES, PACKETS>(program, teams, ledger, turns, channels, channels,
                             LineArray<T>{out, out_strides});
 }
 
@@ -99,33 +105,40 @@ template <class C> struct BatchNormGradient : Summing<C, 2> {
   const Operand<C>&gamma, &means, &inverse_deviations;
   C *dgamma, *dbeta;
 
-  template <int N> DEVICE State reduce(u32 channel, C (&dy)[N], C (&x)[N], const Team& team) const {
-    const C mean = of_channel(means, channel);
+  DEVICE C glance(u32 channel, const Teams&) const { return of_channel(means, channel); }
+
+  template <int N, class Members>
+  DEVICE State reduce(C mean, C (&dy)[N], C (&x)[N], const Members& team) const {
     State state = State::empty();
 #pragma unroll
     for (int i = 0; i < N; ++i) state.merge({dy[i], dy[i] * (x[i] - mean)});
     return this->join(state, team);
   }
 
-  DEVICE auto conclude(u32 channel, const State& state, bool once) const {
+  struct Result {
+    C mean, scale, level, slope;
+    bool training;
+    DEVICE C operator()(C dy, C x, u32) const {
+      return scale * (training ? dy - level - (x - mean) * slope : dy);
+    }
+  };
+
+  DEVICE Result conclude(u32 channel, const State& state, bool once) const {
     const C mean = of_channel(means, channel), inverse = of_channel(inverse_deviations, channel);
     const C scale = inverse * of_channel(gamma, channel), level = state.sums[0] * share;
     if (once) dgamma[channel] = state.sums[1] * inverse, dbeta[channel] = state.sums[0];
-    const C slope = state.sums[1] * inverse * share * inverse;
-    return [=, training = share != 0](C dy, C x, u32) {
-      return scale * (training ? dy - level - (x - mean) * slope : dy);
-    };
+    return {mean, scale, level, state.sums[1] * inverse * share * inverse, share != 0};
   }
 };
 
-template <int LANES, int PACKETS, class T, class C>
-DEVICE void batch_norm_backward(const Teams& teams, void* ledger, void* tickets, double share,
+template <int LANES, int PACKETS, class Turns, class T, class C>
+DEVICE void batch_norm_backward(const Teams& teams, void* ledger, const Turns& turns, double share,
                                 const Operand<C>& gamma, const Operand<C>& mean,
                                 const Operand<C>& inverse_std, C* dgamma, C* dbeta,
                                 const Operand<T>& dy, const Strides& dy_strides,
                                 const Operand<T>& x, const Strides& x_strides,
                                 const Operand<T>& out, const Strides& out_strides) {
   const BatchNormGradient<C> program{{}, C(share), gamma, mean, inverse_std, dgamma, dbeta};
-  run_lines<LANES, PACKETS>(program, teams, ledger, tickets, LineArray<T>{dy, dy_strides},
+  run_lines<LANES, PACKETS>(program, teams, ledger, turns, LineArray<T>{dy, dy_strides},
                             LineArray<T>{x, x_strides}, LineArray<T>{out, out_strides});
 }

@@ -24,9 +24,8 @@ struct Triangle {
   static DEVICE constexpr int column(int patch) { return patch - Triangle{row(patch)}.patches(); }
 };
 
-template <int SIDE, int MEMBER, class T>
-DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* panel, u32 depth) {
-  using P = Patch<T>;
+template <int SIDE, int MEMBER, class P, class T>
+DEVICE void add_triangle(P (&patches)[Triangle::MOST_PATCHES], const T* panel, u32 depth) {
   constexpr Triangle TRIANGLE{SIDE};
   constexpr u32 PITCH = panel_pitch<T>(SIDE * PATCH);
   constexpr int FIRST = TRIANGLE.first(MEMBER), END = TRIANGLE.first(MEMBER + 1);
@@ -49,10 +48,12 @@ DEVICE void add_triangle(Patch<T> (&patches)[Triangle::MOST_PATCHES], const T* p
   }
 }
 
-// Each team leaves a part of its own.
-template <class T>
-DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const Strides& strides,
-                              Compute<T>* parts) {
+// Each team leaves a part of its own. Where there is one tile, its last `y_width` columns are y's,
+// and x's are its first `x_width`.
+template <class T, class C>
+DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const Strides& x_strides,
+                              u32 x_width, const Operand<T>& y, const Strides& y_strides,
+                              u32 y_width, C* parts) {
   const Triangle triangle{int((tiling.width + PATCH - 1) / PATCH)};
   const u32 pitch = panel_pitch<T>(triangle.side * PATCH), warp = threadIdx.x / WARP;
   const u32 team = warp / triangle.members(), member = warp % triangle.members();
@@ -62,11 +63,17 @@ DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const S
   for (u64 number = blockIdx.x; number < tiling.jobs; number += gridDim.x) {
     const Job job(tiling, number);
     const TilePlace place(tiling, job.tile);
-    const auto copy = job.copy_of(x, strides, place.column, place.width, pitch);
-    Patch<T> patches[Triangle::MOST_PATCHES];
+    const auto copy = job.copy_of(x, x_strides, place.column, min(place.width, x_width), pitch);
+    Patch<T, C> patches[Triangle::MOST_PATCHES];
     pipeline<true>(
         job.steps(tiling),
-        [&](int step, u32 stage) { job.fetch(tiling, step, copy, panel(stage)); },
+        [&](int step, u32 stage) {
+          job.fetch(tiling, step, copy, panel(stage));
+          if (!y_width) return;
+          job.copy_of(y, y_strides, 0, y_width, pitch)(panel(stage) + tiling.columns - y_width,
+                                                       step * tiling.stage_rows,
+                                                       job.rows(tiling, step));
+        },
         [&](int step, u32 stage) {
           as_constant<1, TILE / PATCH>(triangle.side, [&](auto side) {
             constexpr int SIDE = side.VALUE;
@@ -77,7 +84,7 @@ DEVICE void multiply_diagonal(const Tiling& tiling, const Operand<T>& x, const S
         });
 
     const u32 first = triangle.first(member), part = job.stretch * triangle.teams() + team;
-    drain(patches, triangle.first(member + 1) - first, [&](u32 index, const Patch<T>& patch) {
+    drain(patches, triangle.first(member + 1) - first, [&](u32 index, const auto& patch) {
       const u32 i = Triangle::row(first + index), j = Triangle::column(first + index);
       job.keep(tiling, parts, part, i * PATCH, j * PATCH, patch);
     });

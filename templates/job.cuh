@@ -54,10 +54,9 @@ struct Job {
   }
 
   // Keeps a patch whose corner is cell (i, j) of the tile, for `add_parts`.
-  template <class T>
-  DEVICE void keep(const Tiling& tiling, Compute<T>* parts, u32 part, u32 i, u32 j,
-                   const Patch<T>& patch) const {
-    using Cells = Run<Compute<T>, Patch<T>::COLUMNS>;
+  template <class C, class P>
+  DEVICE void keep(const Tiling& tiling, C* parts, u32 part, u32 i, u32 j, const P& patch) const {
+    using Cells = Run<C, P::COLUMNS>;
     j += patch.column();
 #pragma unroll
     for (int r = 0; r < patch.ROWS; ++r) {
@@ -65,7 +64,7 @@ struct Job {
       if (row >= tiling.height || j >= tiling.width) continue;
       Cells cells;
 #pragma unroll
-      for (int c = 0; c < patch.COLUMNS; ++c) cells.cells[c] = Compute<T>(patch.sums[r][c]);
+      for (int c = 0; c < patch.COLUMNS; ++c) cells.cells[c] = C(patch.sums[r][c]);
       *reinterpret_cast<Cells*>(part_cell(tiling, parts, part, row, j)) = cells;
     }
   }

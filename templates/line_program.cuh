@@ -349,7 +349,7 @@ template <class C, int N> struct Summing {
   DEVICE bool reduces() const { return true; }
   DEVICE u32 glance(u32 line, const Teams&) const { return line; }
   DEVICE void recall(C&, const State&) const {}
-  DEVICE State join(State state, const Team& team) const {
+  template <class Members> DEVICE State join(State state, const Members& team) const {
 #pragma unroll
     for (int i = 0; i < N; ++i) state.sums[i] = team.sum(state.sums[i]);
     return state;

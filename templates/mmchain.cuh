@@ -1,4 +1,4 @@
-// x^T (w * (x v)) in one pass over x.
+// x^T (w * (x v)) in one pass over x, or for RESIDUALS x^T (w - x v).
 //
 // Rows stream through shared memory. A team of threads takes a row into registers, forms its
 // product with v, and adds the row, so weighted, to sums that stay in registers to the end.
@@ -30,7 +30,7 @@ DEVICE void team_sums(C (&values)[ROWS], C (&of_warps)[ROWS][THREADS / WARP]) {
 }
 
 // A thread's columns: its place in the team, and every TEAM-th from there.
-template <class T> struct ChainColumns {
+template <bool RESIDUALS, class T> struct ChainColumns {
   using C = Compute<T>;
   C factors[CHAIN_CELLS], sums[CHAIN_CELLS] = {};
   u32 side = 0;
@@ -63,7 +63,9 @@ template <class T> struct ChainColumns {
       for (int r = 0; r < ROWS; ++r) {
         const u32 row = first + r * TEAMS;
         if (row >= rows) break;
-        const C weight = weighted ? dots[r] * C(weights[row]) : dots[r];
+        const C weight = RESIDUALS  ? C(weights[row]) - dots[r]
+                         : weighted ? dots[r] * C(weights[row])
+                                    : dots[r];
 #pragma unroll
         for (int i = 0; i < CELLS; ++i) sums[i] += weight * cells[r][i];
       }
@@ -72,7 +74,7 @@ template <class T> struct ChainColumns {
 };
 
 // Each block leaves its sums in `parts`. `w` is contiguous, or null.
-template <class T>
+template <bool RESIDUALS = false, class T>
 DEVICE void chain_rows(const RowStream& stream, const Operand<T>& x, const Strides& x_strides,
                        const Operand<T>& v, const T* w, Compute<T>* parts) {
   using C = Compute<T>;
@@ -86,7 +88,7 @@ DEVICE void chain_rows(const RowStream& stream, const Operand<T>& x, const Strid
   const auto w_from = [&](int step) { return u64(w + first_row(step)); };
   const i64 chunks = (stream.rows + height - 1) / height;
 
-  ChainColumns<T> own;
+  ChainColumns<RESIDUALS, T> own;
 #pragma unroll
   for (int i = 0; i < CHAIN_CELLS; ++i) {
     const u32 column = lane + i * team;

@@ -175,10 +175,10 @@ DEVICE Fragment<T, Path::CELLS> load(const Operand<T>& x, const Path& walk, Deto
     for (int i = 0; i < CELLS; ++i) cells.set(i, value);
   } else if (Path::PACKETS % 4 == 0 && x.has_rows()) {
     // Half of the cells at a time, since all their addresses would spill.
-    constexpr int HALF = CELLS / 2;
+    constexpr int HALF = (CELLS + 1) / 2;
 #pragma unroll 1
     for (u32 packet = 0; packet < Path::PACKETS; packet += Path::PACKETS / 2) {
-      T values[CELLS];
+      T values[HALF];
 #pragma unroll
       for (int i = 0; i < HALF; ++i) {
         values[i] = read_cell<T>(x.locate_in_rows(walk.index(packet + i / LANES, i % LANES)));

@@ -54,7 +54,8 @@ template <class T, int N, int LAYERS> struct Factor {
   DEVICE Compute<T> operator()(int layer, int i) const { return layers[layer].cells[i]; }
 };
 
-template <class T> struct Patch {
+// Its sums are at least as wide as `Least`.
+template <class T, class Least = Compute<T>> struct Patch {
   // A thread holds this many neighbouring rows and columns.
   static constexpr int ROWS = 2, COLUMNS = 4;
   static DEVICE u32 row() { return threadIdx.x % WARP / 4 * ROWS; }
@@ -94,7 +95,7 @@ template <class T> struct Patch {
     }
   }
 #else
-  using Sum = Compute<T>;
+  using Sum = Least;
   using Left = Factor<T, ROWS, 1>;
   using Right = Factor<T, COLUMNS, 1>;
   static constexpr u32 STEP = 1;
@@ -105,7 +106,7 @@ template <class T> struct Patch {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += x(0, i) * y(0, j);
+      for (int j = 0; j < COLUMNS; ++j) sums[i][j] += Sum(x(0, i)) * y(0, j);
     }
   }
 #endif
@@ -114,8 +115,7 @@ template <class T> struct Patch {
 };
 
 // Calls `visit(i, patch)` for the first `count`, through one copy of its code.
-template <class T, int N, class Visit>
-DEVICE void drain(Patch<T> (&patches)[N], u32 count, Visit visit) {
+template <class P, int N, class Visit> DEVICE void drain(P (&patches)[N], u32 count, Visit visit) {
 #pragma unroll 1
   for (u32 i = 0; i < count; ++i) {
     visit(i, patches[0]);

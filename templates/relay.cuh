@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cluster.cuh"
+#include "constants.cuh"
 #include "staging.cuh"
 
 // The cells of a tray that are sent in a round: `count` lines, of whole packets.
@@ -43,8 +44,7 @@ template <class T> struct Relay {
     for (u32 i = threadIdx.x; i < (is_far() ? 1 : 2) * crews.tray_cells; i += THREADS) trays[i] = 0;
 #ifdef CLUSTERS
     __shared__ Mailbox boxes[2];
-    box_address = shared_address(boxes), tray_address = shared_address(trays);
-    asm volatile("" : "+r"(box_address), "+r"(tray_address));
+    box_address = opaque(shared_address(boxes)), tray_address = opaque(shared_address(trays));
     if (crews.link == LINK_CLUSTER) {
       if (threadIdx.x < 2) boxes[threadIdx.x].open();
       Mailbox::meet();

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from precast import runtime as rt
+from precast.runtime.plan import Planner
 from tests.support import GEN, IMPLS, PRECISIONS, run
 
 settings.register_profile(
@@ -145,6 +146,19 @@ def package_of(tmp_path_factory):
     sys.path.append(str(folder))
     yield build
     sys.path.remove(str(folder))
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """By kernel, the arguments of the last launch that was planned."""
+    launch, seen = Planner.launch, {}
+
+    def noting(planner, signature, *given, **arguments):
+        seen[signature.kernel] = arguments
+        launch(planner, signature, *given, **arguments)
+
+    monkeypatch.setattr(Planner, "launch", noting)
+    return seen
 
 
 @pytest.fixture

@@ -89,6 +89,39 @@ def test_batch_norm_gradients_by_finite_differences(context, training):
         np.testing.assert_allclose(out.numpy() - 1, expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_channels_that_take_turns_in_memory(context, device, dtype, training, planned):
+    """Some have a last packet that is not whole, or more channels than a block meets."""
+    shapes = [(9001, 1, 7), (131, 35, 24), (4300, 1, 37)]
+    if device != "sim":
+        shapes = [(400_001, 1, 7), (41, 1995, 24), (17001, 1, 1031)]
+    for shape in shapes:
+        dy, x, gamma, mean = drawn(dtype, shape, shape, shape[-1], shape[-1])
+        x, mean = (rounded(one + 9, dtype).astype(float) for one in (x, mean))
+        views = [np.moveaxis(rt.asarray(one, dtype), -1, 1) for one in (dy, x)]
+        wide, var = statistics_type(dtype), 1 + abs(gamma)
+        weights, *running = (rt.asarray(one, wide) for one in (gamma, mean, var))
+        planned.clear()
+        y, saved = nn.batch_norm(views[1], weights, weights, *running, training, 1.0)
+        found = nn.batch_norm_backward(*views, weights, saved)
+        assert set(planned) == {"batch_norm_interleaved", "batch_norm_backward_interleaved"}
+
+        # NumPy adds pairwise only along rows.
+        dy, x = (one.reshape(-1, shape[-1]).T.copy() for one in (dy, x))
+        mean, var = (x.mean(1), x.var(1)) if training else (mean, var)
+        inverse = (var[:, None] + 1e-5) ** -0.5
+        normal = (x - mean[:, None]) * inverse
+        dgamma, dbeta = (dy * normal).sum(1), dy.sum(1)
+        through_statistics = training * (dbeta[:, None] + normal * dgamma[:, None]) / x.shape[1]
+        for result, expected in [(y, normal + 1), (found[0], (dy - through_statistics) * inverse)]:
+            expected = np.moveaxis((expected.T * gamma).reshape(shape), -1, 1)
+            assert_matches(result, expected, dtype, 16, 10 + abs(expected), zero_signs=False)
+        assert_matches(running[0], mean, wide, 8, 10)
+        assert_matches(saved.inverse_std, inverse[:, 0], wide, 8)
+        for result, expected in zip(found[1:], (dgamma, dbeta), strict=True):
+            assert_matches(result, expected, wide, 16, abs(dy).sum(1))
+
+
 def test_batch_norm_keeps_16_bit_input_beside_float32_parameters(context):
     x, ones = rt.asarray(drawn(np.float16, (4, 3))[0], "h"), rt.ones(3, "f")
     y, saved = nn.batch_norm(x, ones, ones, None, None, True)

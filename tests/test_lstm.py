@@ -123,7 +123,7 @@ def test_every_way_to_hold_the_weights(context, device, dtype, kernel, monkeypat
         def results(kind, impl, hosts=(dout, dc, *hosts, dh), options=options):
             *given, dh = (rt.asarray(one, kind) for one in hosts)
             *found, saved = nn.lstm(*given[2:], training=True, **options, impl=impl)
-            impl = "stepwise" if kernel == crews.FORWARD_ONLY else impl
+            impl = "stepwise" if kernel == "lstm_block" else impl
             return *found, *nn.lstm_backward(*given, saved=saved, dh=dh, **options, impl=impl)
 
         expected = results(np.float64, "stepwise")
@@ -191,6 +191,22 @@ def test_segments(make_context, route, reverse, limit):
     assert len(kept) > 3
     assert set(kept) == {not limit or route == "library"}
     assert_all_close(*results)
+
+
+@pytest.mark.on_gpu
+@pytest.mark.parametrize("limits", [{}, {"workspace_limit": 200 << 20}])
+def test_large_float32_steps_that_go_through_float64(make_context, limits):
+    context = make_context(**limits)
+    context.device.favours_float64 = True
+    *hosts, dout, dh, dc = operands(300, 7, 20, 1030, np.float32)
+    results = []
+    for kind, impl in [(np.float64, "library"), (np.float32, None)]:
+        *given, gradient = (rt.asarray(one, kind) for one in (dout, dc, *hosts, dh))
+        *found, saved = nn.lstm(*given[2:], training=True, impl=impl)
+        results.append([*found, *nn.lstm_backward(*given, saved=saved, dh=gradient, impl=impl)])
+    assert (saved.problem.whole.through.suffix, len(saved.checkpoints) > 1) == ("d", bool(limits))
+    assert {one.dtype for one in results[1]} == {np.dtype(np.float32)}
+    assert_all_close(*results[::-1], 4 * np.finfo(np.float32).eps)
 
 
 @pytest.mark.parametrize("density", [0, 0.03, 0.5])

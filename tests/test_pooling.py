@@ -5,7 +5,6 @@ import pytest
 
 from precast import runtime as rt
 from precast.runtime import nn
-from precast.runtime.plan import Planner
 from tests.records import layer_references as reference
 from tests.records.record import INF, NAN
 from tests.support import PRECISIONS, assert_matches, drawn, place, rounded
@@ -40,20 +39,12 @@ def test_pooling_rows_too_long_to_stage(context):
 
 
 @pytest.mark.parametrize("dtype", [PRECISIONS["f"], PRECISIONS["h"]], ids="fh")
-def test_the_gradient_of_overlapping_maxima_is_staged(sim, dtype, monkeypatch):
+def test_the_gradient_of_overlapping_maxima_is_staged(sim, dtype, planned):
     """With a stride of 1, a whole band's gradients and winners would not fit."""
-    launch, staged = Planner.launch, {}
-
-    def noting(planner, signature, *given, **arguments):
-        if "bands" in arguments:
-            staged[signature.kernel] = arguments["bands"].staged_bytes
-        launch(planner, signature, *given, **arguments)
-
-    monkeypatch.setattr(Planner, "launch", noting)
     shape = (sim.device.multiprocessors, 24, 77, 37)
     x, dy = (np.random.default_rng(seed).integers(-9, 9, shape).astype(float) for seed in (0, 1))
     found = nn.max_pool_backward(rt.asarray(dy, dtype), rt.asarray(x, dtype), 3, 1, 1)
-    assert staged["route_to_winners"]
+    assert planned["route_to_winners"]["bands"].staged_bytes
     expected = reference.max_pool_backward(dy[-1:], x[-1:], 3, 1, 1)
     assert_matches(found[-1:], expected, dtype, zero_signs=False)
 

@@ -8,9 +8,17 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from precast import runtime as rt
+from precast.runtime.linalg import normal_equations
 from tests.support import LAYOUTS, PRECISIONS, place
 
 in_double_and_single = pytest.mark.parametrize("suffix", "df")
+
+
+@pytest.fixture(params=["any_method", "qr"])
+def method(request, monkeypatch):
+    """Well-conditioned problems would never reach the QR kernel."""
+    if request.param == "qr":
+        monkeypatch.setattr(normal_equations, "MOST_CONDITION", 0)
 
 
 def normal(*shape, seed=0):
@@ -44,6 +52,7 @@ def checked_call(function, hosts, layout, **options):
 
 
 @in_double_and_single
+@pytest.mark.usefixtures("method")
 def test_lstsq(context, dtype, impl):
     shapes = [
         (1, 1, ()),
@@ -65,6 +74,7 @@ def test_lstsq(context, dtype, impl):
 @pytest.mark.parametrize(
     "shape", [(300_000, 64), (9000, 100), (3000, 255), (900, 400), (30, 70), (300, 500)]
 )
+@pytest.mark.usefixtures("method")
 def test_large_and_wide_lstsq(context, dtype, shape):
     a, b = normal(*shape).astype(dtype), normal(shape[0], 2, seed=1).astype(dtype)
     expected = np.linalg.lstsq(a.astype(float), b.astype(float))[0]
@@ -72,7 +82,10 @@ def test_large_and_wide_lstsq(context, dtype, shape):
         assert_near(rt.lstsq(a, b, impl=impl), expected, dtype, 100)
 
 
-@pytest.mark.parametrize(("suffix", "condition"), [("d", 1e6), ("d", 1e12), ("f", 1e3), ("f", 1e5)])
+@pytest.mark.parametrize(
+    ("suffix", "condition"),
+    [("d", 1), ("d", 1e2), ("d", 3e3), ("d", 1e6), ("d", 1e12), ("f", 1e3), ("f", 1e5)],
+)
 @pytest.mark.parametrize("noise", [0, 1e-3])
 def test_lstsq_is_as_accurate_as_lapack(context, device, impl, dtype, condition, noise):
     rows, columns = (700, 12) if device == "sim" else (20_000, 48)
@@ -84,6 +97,40 @@ def test_lstsq_is_as_accurate_as_lapack(context, device, impl, dtype, condition,
         ours.append(np.linalg.norm(rt.lstsq(a, b, impl=impl).numpy() - exact))
         lapacks.append(np.linalg.norm(scipy.linalg.lstsq(a, b, lapack_driver="gelsy")[0] - exact))
     assert sum(ours) <= 3 * sum(lapacks)
+
+
+@in_double_and_single
+def test_normal_equations_serve_only_where_they_lose_nothing(context, device, dtype, planned):
+    """Powers of a variable are near each other in a way that no scaling mends."""
+    points, routes = np.random.default_rng(0).random(900 if device == "sim" else 50_000), []
+    for columns in range(2, 10):
+        a = np.vander(points, columns).astype(dtype)
+        b = (a @ normal(columns, 2) + 1e-6 * normal(len(a), 2)).astype(dtype)
+        exact = exact_least_squares(a, b).astype(float)
+        planned.clear()
+        # Float32 problems are solved in float64, so only their rounding is left.
+        condition = np.linalg.cond(a) if dtype == np.float64 else 1
+        assert_near(rt.lstsq(a, b), exact, dtype, condition / 8)
+        routes.append("fold_rows" in planned)
+    # The products of seven columns are near the limit.
+    assert (routes[:5], routes[6:]) == ([False] * 5, [True] * 2)
+
+
+@in_double_and_single
+def test_each_width_of_the_normal_equations(context, device, dtype, planned):
+    widths = [1, 5, 15, 16, 31, 47, 64, 77] + [95, 111, 123] * (device != "sim")
+    for columns, layout in zip(widths, itertools.cycle(LAYOUTS), strict=False):
+        a, b = (normal(301, one).astype(dtype) for one in (columns, columns % 4 + 1))
+        expected = np.linalg.lstsq(a.astype(float), b.astype(float))[0]
+        assert_near(checked_call(rt.lstsq, (a, b), layout), expected, dtype, 4)
+    assert "fold_rows" not in planned
+
+
+@pytest.mark.parametrize("units", [(1e-160, 1), (1e-90, 1e-230), (1e90, 1e230), (1, 0)])
+def test_lstsq_where_products_of_cells_leave_the_range(context, units):
+    a, b = normal(50, 3), normal(50)
+    found = rt.lstsq(a * units[0], b * units[1]).numpy()
+    np.testing.assert_allclose(found, np.linalg.lstsq(a, b)[0] * (units[1] / units[0]), 1e-13)
 
 
 def test_many_small_singular_values_do_not_add_up_to_a_lost_rank(context, impl):
@@ -158,7 +205,7 @@ def test_solve_triangular(context, device, impl, dtype):
 
 
 @in_double_and_single
-@pytest.mark.parametrize("n", [1, 17, 32, 33, 79, 111, 128, 129, 256, 513, 2049])
+@pytest.mark.parametrize("n", [1, 17, 32, 33, 79, 111, 129, 160, 161, 256, 513, 2049])
 def test_solve_and_cholesky(context, device, dtype, n):
     if device == "sim" and n * (n + 16) * np.dtype(dtype).itemsize > 60_000:
         pytest.skip("needs cuSOLVER, or a GPU's shared memory")

@@ -95,6 +95,17 @@ TEAMS = Record(
         Field("lead", "u32", "sheaves that are reduced before the first is applied"),
     ),
 )
+INTERLEAVING = Record(
+    "Interleaving",
+    "One launch over lines that take turns cell by cell.",
+    (
+        Field("cells", "u64", "of each array"),
+        Field("stride", "u32", "cells from one of a thread's packets to the next"),
+        Field("batches", "u32", "of packets that all threads have in full"),
+        Field("reducers", "u32", "blocks that leave states"),
+        Field("phase", "u32", "a PHASE constant"),
+    ),
+)
 SEQUENCES = Record(
     "Sequences",
     "The sizes of an LSTM's batch, or of a segment of its steps.",
@@ -143,6 +154,6 @@ TILE_GRID = Record(
 )
 
 LAYER_RECORDS = (
-    *(AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, OVERLAP, OVERLAPS, TEAMS),
+    *(AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, OVERLAP, OVERLAPS, TEAMS, INTERLEAVING),
     *(SEQUENCES, CREWS, SLICING, TILE_GRID),
 )

@@ -150,6 +150,23 @@ def _line_program(
     )
 
 
+def _with_interleaved(kernels: tuple[Kernel, Kernel], inputs: int) -> tuple[Kernel, ...]:
+    """A twin for interleaved_lines.cuh, whose threads keep their packets as they are stored."""
+    first = kernels[0]
+    teams, ledger, _, *rest = first.parameters
+    twin = replace(
+        first,
+        name=f"{first.name}_interleaved",
+        function=first.name,
+        parameters=(teams, ledger, Parameter("turns", "Interleaving"), *rest),
+        variants=tuple(
+            replace(one, packets=LINE_BYTES // PACKET_BYTES // inputs, registers=128)
+            for one in first.variants
+        ),
+    )
+    return (*kernels, twin)
+
+
 SOFTMAX = _line_program("softmax", "softmax", "Softmax or its log", ("x",), *numbers("logarithm"))
 SOFTMAX_BACKWARD = _line_program(
     "softmax_backward", "softmax", "The gradient of either", ("dy", "y"), *numbers("logarithm")
@@ -325,8 +342,8 @@ OPERATIONS = (
     Operation("softmax_backward", "The gradient of softmax", SOFTMAX_BACKWARD),
     Operation("log_softmax_backward", "The gradient of log_softmax", SOFTMAX_BACKWARD),
     Operation("cross_entropy", "The mean loss and its gradient", (*CROSS_ENTROPY, *TOTAL.kernels)),
-    Operation("batch_norm", "Batch normalisation", BATCH_NORM),
-    Operation("batch_norm_backward", "Its gradients", BATCH_NORM_BACKWARD),
+    Operation("batch_norm", "Batch normalisation", _with_interleaved(BATCH_NORM, 1)),
+    Operation("batch_norm_backward", "Its gradients", _with_interleaved(BATCH_NORM_BACKWARD, 2)),
     Operation("sgd_update", "A step of gradient descent, in place", SGD),
     Operation("adam_update", "A step of AdamW, in place", (ADAM,)),
 )

@@ -34,7 +34,7 @@ DIAGONAL = forwarding(
     "products",
     "gram.cuh",
     "The lower halves of the tiles on the diagonal of x^T x",
-    (_TILING, *matrix("x"), _PARTS),
+    (_TILING, *matrix("x"), *numbers("x_width"), *matrix("y"), *numbers("y_width"), _PARTS),
     registers=ALL_REGISTERS,
 )
 ADD_PARTS = forwarding(

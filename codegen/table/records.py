@@ -39,7 +39,7 @@ CONSTANTS = {
     "FOLD_COLUMNS": 9,
     # Random right-hand sides by which a condition number is estimated.
     "PROBES": 8,
-    "MOST_ELIMINATED": 128,
+    "MOST_ELIMINATED": 160,
     # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.
     "SPAN_UNIT": 256,
     "SIEVE_CELLS": 1024,
@@ -47,6 +47,10 @@ CONSTANTS = {
     "QUAD": 4,
     "MOST_THREADS": 1024,
     "MOST_CLUSTER": 16,
+    # The launches of interleaved_lines.cuh.
+    "PHASE_REDUCE": 0,
+    "PHASE_CONCLUDE": 1,
+    "PHASE_APPLY": 2,
     # What a thread takes of a row in the gradient of a pooling.
     "SPREAD_COLUMNS": 4,
     # Of each of its four outputs' weights, in a thread of resident_matrix.cuh.

@@ -1,7 +1,6 @@
 """The LSTM."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Precision
 from .movement import COPY
@@ -37,15 +36,16 @@ def _in_warps(
     registers: int = ALL_REGISTERS,
 ) -> Kernel:
     every = (*numbers("unit_bits"), *matrix("w"), *parameters)
-    one = forwarding(name, "nn_lstm_steps", "lstm_warp.cuh", summary, every, precisions, registers)
-    return replace(one, function=function)
+    return forwarding(
+        name, "nn_lstm_steps", "lstm_warp.cuh", summary, every, precisions, registers, function
+    )
 
 
 def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel, Kernel]:
     def kernel(name: str, layout: str, precisions: Iterable[Precision]) -> Kernel:
         crews = (Parameter("crews", "Crews"), Parameter("layout", layout))
         every = (*crews, *pointers(COMPUTE, "far"), *matrix("w"), *parameters)
-        one = forwarding(
+        return forwarding(
             name + way,
             f"nn_{name}",
             "lstm_persistent.cuh",
@@ -53,8 +53,8 @@ def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel,
             every,
             precisions,
             ALL_REGISTERS,
+            f"lstm_persistent{way}",
         )
-        return replace(one, function=f"lstm_persistent{way}")
 
     return (
         kernel("lstm_slices", "Slicing", FLOATS),

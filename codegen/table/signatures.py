@@ -29,7 +29,17 @@ def forwarding(
     parameters: Iterable[Parameter],
     precisions: Iterable[Precision] = FLOATS,
     registers: int = 64,
+    function: str = "",
 ) -> Kernel:
-    """A kernel that is a call of the header's function of the same name."""
+    """A kernel that is a call of the header's function, by default that of the same name."""
     variants = tuple(Variant(precision, registers=registers) for precision in precisions)
-    return Kernel(name, family, "forward.cu.j2", header, summary, tuple(parameters), variants)
+    return Kernel(
+        name,
+        family,
+        "forward.cu.j2",
+        header,
+        summary,
+        tuple(parameters),
+        variants,
+        function=function,
+    )

@@ -3,7 +3,8 @@
 from ..expressions import Input, call
 from ..model import STORAGE, Kernel, Operation, Parameter
 from .cellwise import cellwise_kernel
-from .precisions import DOUBLE_AND_SINGLE
+from .matrices import ADD_PARTS, CHAIN, DIAGONAL
+from .precisions import BY_SUFFIX, DOUBLE_AND_SINGLE
 from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 
 _SCALING = Parameter("scaling", "Scaling")
@@ -66,6 +67,38 @@ SQUARE = (
         *(_SCALING, *pointers(STORAGE, "solved", "scales"), *matrix("out")),
     ),
 )
+NORMAL = (
+    DIAGONAL,
+    forwarding(
+        "multiply_diagonal_in_double",
+        "solvers",
+        "gram.cuh",
+        "The lower half of x^T x, for up to one tile, with sums in float64",
+        (*DIAGONAL.parameters[:-1], *pointers("d", "parts")),
+        [BY_SUFFIX["f"]],
+        ALL_REGISTERS,
+        function="multiply_diagonal",
+    ),
+    ADD_PARTS,
+    _kernel(
+        "solve_normal",
+        "normal_equations.cuh",
+        "Solves small normal equations, and estimates their condition number",
+        *(*numbers("size", "sides", "width"), *pointers("d", "moments", "probes", "misfits")),
+        *(*pointers(STORAGE, "x"), *_CONDITION),
+        registers=_FEW_REGISTERS,
+    ),
+    forwarding(
+        "chain_residuals",
+        "solvers",
+        "mmchain.cuh",
+        "Each block's part of x^T (w - x v)",
+        CHAIN.parameters,
+        [BY_SUFFIX["d"]],
+        CHAIN.variants[0].registers,
+        function="chain_rows<true>",
+    ),
+)
 CHOLESKY = (
     _kernel(
         "factor_small",
@@ -101,6 +134,6 @@ BINADE = cellwise_kernel(
 OPERATIONS = (
     Operation("solve", "The solution of a square system", SQUARE),
     Operation("solve_triangular", "The solution of a triangular system", SQUARE),
-    Operation("lstsq", "The least-squares solution", (FOLD, *SQUARE, BINADE)),
+    Operation("lstsq", "The least-squares solution", (FOLD, *NORMAL, *SQUARE, BINADE)),
     Operation("cholesky", "The triangular factor of a positive definite matrix", CHOLESKY),
 )

@@ -131,6 +131,8 @@ class Device(ABC):
     # Whether its stream is another library's.
     shares_stream = False
     runs_blocks_together = False
+    # Whether large products are quicker in float64, on tensor cores, than in float32.
+    favours_float64 = False
     # Whether the device wants `poison` called when a block is reused.
     checks_memory = False
 

@@ -59,6 +59,7 @@ class CudaDevice(Device):
         self.architecture = gpu.architecture
         self.multiprocessors, self.cache_bytes = gpu.multiprocessors, gpu.cache_bytes
         self.shared_bytes = gpu.shared_bytes
+        self.favours_float64 = gpu.capability == _HOPPER and gpu.float64_ratio <= 2
         older = range(gpu.capability, _OLDEST - 1, -1)
         self.targets = (
             *(f"sm_{number}" for number in older if number // 10 == gpu.capability // 10),

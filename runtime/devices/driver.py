@@ -24,6 +24,8 @@ class Gpu(NamedTuple):
     cache_bytes: int
     shared_bytes: int
     memory: int
+    # How many times as fast its float32 units are as its float64 ones.
+    float64_ratio: int
 
     @property
     def architecture(self) -> str:
@@ -108,4 +110,5 @@ def _describe(ordinal: int) -> Gpu:
         attribute("L2_CACHE_SIZE"),
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         call(driver.cuDeviceTotalMem, device),
+        attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
     )

@@ -58,7 +58,7 @@ def factor_cholesky(name: str, a: Array) -> Solution:
 def _add_factor(
     planner: Planner, element: ElementType, size: int, pitch: int, matrix: Address, failure: Address
 ) -> None:
-    block = lone_block(planner, size, size * size * element.size)
+    block = lone_block(planner.context, size, size * size * element.size)
     if block and size <= MOST_ELIMINATED + PROBES:
         signature = BUILT_IN.signature("factor_small", element)
         planner.launch(signature, 1, block, size=size, pitch=pitch, matrix=matrix, failure=failure)

@@ -63,15 +63,19 @@ def add_estimate(
 
 
 def judged(
-    key: tuple[Hashable, ...], build: Callable[[Planner, Address], Address], *arrays: Array
+    key: tuple[Hashable, ...],
+    build: Callable[[Planner, Address], Address],
+    *arrays: Array,
+    element: ElementType | None = None,
 ) -> Solution:
-    """Runs a plan on a square matrix and more arrays, and waits for its estimate.
+    """Runs a plan on a matrix and more arrays, and waits for its estimate.
 
-    `build(planner, probes)` declares the arrays, and returns the result.
+    `build(planner, probes)` declares the arrays, and returns the result. The probes have the
+    matrix's type, or else `element`.
     """
     form = arrays[0]._form
     context = form.context
-    probes = _probes(context, form.element, form.shape[0])
+    probes = _probes(context, element or form.element, form.shape[1])
     plan = cached_plan(
         context, key, lambda planner: build(planner, planner.given_array(probes._form))
     )

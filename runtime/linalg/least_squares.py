@@ -1,4 +1,7 @@
-"""Least squares by QR, always in float64: householder.cuh for few columns, else cuSOLVER."""
+"""Least squares, always in float64.
+
+What the normal equations cannot do goes by QR: householder.cuh for few columns, else cuSOLVER.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from ..operations.shape import concatenate
 from ..shapes import ceil_div, power_above, round_up
 from .conditions import Solution, refusal
 from .factorisations import BY_COLUMNS, MOST_CELLS, apply_q, factor_qr
+from .normal_equations import solve_normal
 from .solvers import checked_system, epsilon_of
 from .systems import Method, solve_system
 
@@ -41,29 +45,34 @@ def lstsq(a: ArrayLike, b: ArrayLike, out: Array | None = None, *, impl: Impl = 
     name = "lstsq"
     check_impl(name, impl)
     matrix, right = checked_system(name, {"a": a, "b": b}, out, square=False)
-    rows, columns = matrix.shape
-    sides = right[:, None] if right.ndim == 1 else right
-    element = matrix._form.element
+    columns, element = matrix.shape[1], matrix._form.element
     if not matrix.size:
         zeros = filled(dense_form(matrix.context, element, (columns, *right.shape[1:])), 0)
         return delivered(zeros, out)
-    foldable = columns <= min(rows, _MOST_COLUMNS)
-    if impl == "kernel" and not foldable:
-        raise ValueError(
-            f'lstsq: impl "kernel" takes at most {_MOST_COLUMNS} columns and no fewer rows, '
-            f"not a of shape {matrix.shape}"
-        )
-    if impl is None and foldable:
-        width = columns + sides.shape[1]
-        is_narrow = width <= _WIDEST_BY_DEFAULT // (1 if rows >= _MANY_ROWS else 2)
-        suits_kernel = is_narrow or rows * width > MOST_CELLS
-        impl = "kernel" if suits_kernel or not matrix.context.handles.has("cusolver") else None
-    method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
-    solution = method(matrix, sides)
+    if impl != "library" and (x := solve_normal(matrix, right)) is not None:
+        return delivered(x, out)
+    solution = _by_qr(matrix, right[:, None] if right.ndim == 1 else right, impl)
     if not solution.is_regular(max(epsilon_of(matrix), _LEAST_EPSILON)):
         raise refusal(name, "rank deficient")
     x = solution.x
     return delivered(converted(x[:, 0] if right.ndim == 1 else x, element), out)
+
+
+def _by_qr(a: Array, b: Array, impl: Impl) -> Solution:
+    rows, columns = a.shape
+    foldable = columns <= min(rows, _MOST_COLUMNS)
+    if impl == "kernel" and not foldable:
+        raise ValueError(
+            f'lstsq: impl "kernel" takes at most {_MOST_COLUMNS} columns and no fewer rows, '
+            f"not a of shape {a.shape}"
+        )
+    if impl is None and foldable:
+        width = columns + b.shape[1]
+        is_narrow = width <= _WIDEST_BY_DEFAULT // (1 if rows >= _MANY_ROWS else 2)
+        suits_kernel = is_narrow or rows * width > MOST_CELLS
+        impl = "kernel" if suits_kernel or not a.context.handles.has("cusolver") else None
+    method = _by_kernel if impl == "kernel" else _by_library if rows >= columns else _shortest
+    return method(a, b)
 
 
 def _scales(a: Array) -> Array:

@@ -23,12 +23,6 @@ _EPSILONS = {one: float(np.finfo(one.numpy).eps) for one in (FLOAT32, FLOAT64)}
 
 def _operands(name: str, arguments: dict[str, Any], out: Array | None) -> list[Array]:
     """Dense, in one context, and in one type that can be factorised."""
-    arrays = [*arguments.values()]
-    a, b = arrays[0], arrays[-1]
-    if type(a) is type(b) is Array and out is None:
-        form, other = a._form, b._form
-        if form.context is other.context and form.element is other.element in _EPSILONS:
-            return arrays
     arrays = as_matrices(name, arguments, out)
     element = arrays[0]._form.element
     if any(isinstance(one, CsrMatrix) for one in arrays):

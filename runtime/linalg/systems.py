@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...generated.records import MOST_ELIMINATED, MOST_THREADS, PROBES, THREADS, WARP, Scaling
 from ..array import Array
+from ..context import Context
 from ..devices.base import Block
 from ..dtypes import INT32
 from ..forms import dense_form
@@ -37,9 +38,9 @@ class Method(NamedTuple):
     columns: bool = True
 
 
-def lone_block(planner: Planner, columns: int, shared_bytes: int) -> Block | None:
+def lone_block(context: Context, columns: int, shared_bytes: int) -> Block | None:
     """For a kernel whose warps take the columns of a matrix in shared memory, if that fits."""
-    if shared_bytes > planner.context.device.shared_bytes - DECLARED_BYTES:
+    if shared_bytes > context.device.shared_bytes - DECLARED_BYTES:
         return None
     return Block(min(max(columns * WARP, THREADS), MOST_THREADS), shared_bytes)
 
@@ -77,7 +78,7 @@ def _small_block(planner: Planner, scaling: Scaling, cell_bytes: int, impl: Impl
         return None
     if scaling.triangular and scaling.sides > _FEW_SIDES:
         return None
-    return lone_block(planner, width, size * (width + 2) * cell_bytes)
+    return lone_block(planner.context, width, size * (width + 2) * cell_bytes)
 
 
 def _add_steps(

@@ -10,7 +10,7 @@ from ...generated.records import PACKET_BYTES, Sequences
 from ..array import Array
 from ..context import Context
 from ..csr import CsrMatrix
-from ..dtypes import ElementType
+from ..dtypes import FLOAT32, FLOAT64, ElementType
 from ..operations.operands import shared_context
 from ..planning.layers.crews import GATES, best_arrangement
 from ..planning.layers.lstm import beats_launches, step_multiplications
@@ -25,6 +25,8 @@ IMPLS = (None, "kernel", "library", *_ROUTES)
 # From this many multiplications in a step on, the stepwise route keeps the card busy and beats
 # cuDNN. 16-bit tensor cores need more, where they can take whole packets.
 STEPWISE_FROM, NARROW_STEPWISE_FROM = 1 << 28, 1 << 32
+# From this many on, float64 tensor cores repay the conversions, if w meets enough rows.
+FLOAT64_FROM, _LEAST_FLOAT64_ROWS, _COPIES_OF_W = 1 << 28, 2048, 2
 # A step keeps its gates and its two states. Its gradient needs the gates' too.
 _KEPT, _IN_BACKWARD = GATES + 2, 2 * GATES + 2
 _KEPT_SHARE = 4
@@ -81,9 +83,11 @@ def posed(
         values["w"], shapes["w"] = matrix, matrix.shape
     sizes, inputs = _sizes(name, shapes, bool(return_sequences), bool(reverse))
     element = deciding_type(_ROLES, forms, context)
+    through = FLOAT64 if _gains_by_float64(context, element, sizes, values, impl) else None
     by_library = _takes_library(name, context, element, sizes, values, training, impl)
+    route = impl if impl in _ROUTES else None
     whole = Segment(
-        sizes, inputs, bool(return_sequences), by_library, impl if impl in _ROUTES else None
+        sizes, inputs, bool(return_sequences), by_library and not through, route, through
     )
     problem = Problem(whole, element, *_segmenting(context, element, whole, training))
     if matrix is None:
@@ -121,6 +125,27 @@ def _sizes(
     return Sequences(samples, steps, units, 0, steps, reverse), inputs
 
 
+def _gains_by_float64(
+    context: Context, element: ElementType, sizes: Sequences, values: dict[str, Any], impl: Any
+) -> bool:
+    """Whether the time is that of large float32 products, and the wider copies have room."""
+    w = values["w"]
+    return (
+        context.device.favours_float64
+        and (element, impl, type(w)) == (FLOAT32, None, Array)
+        and step_multiplications(sizes) >= FLOAT64_FROM
+        and sizes.samples * sizes.steps >= _LEAST_FLOAT64_ROWS
+        and _COPIES_OF_W * w.size * FLOAT64.size <= context.workspace_bytes
+        and not _suits_chip(context, element, sizes)
+        and context.handles.has("cublas")
+    )
+
+
+def _suits_chip(context: Context, element: ElementType, sizes: Sequences) -> bool:
+    on_chip = best_arrangement(context, element, sizes.samples, sizes.units, backward=False)
+    return beats_launches(on_chip, sizes)
+
+
 def _takes_library(
     name: str,
     context: Context,
@@ -142,8 +167,7 @@ def _takes_library(
     is_quick = element.size == 2 and not training and sizes.units * 2 % PACKET_BYTES == 0
     if step_multiplications(sizes) >= (NARROW_STEPWISE_FROM if is_quick else STEPWISE_FROM):
         return False
-    on_chip = best_arrangement(context, element, sizes.samples, sizes.units, backward=False)
-    return not beats_launches(on_chip, sizes) and context.handles.has("cudnn")
+    return not _suits_chip(context, element, sizes) and context.handles.has("cudnn")
 
 
 def _segmenting(
@@ -152,7 +176,11 @@ def _segmenting(
     samples, steps, units = whole.sizes[:3]
     unit_bytes = max(samples, 1) * units * element.compute.size
     keeps = not training or steps * _KEPT * unit_bytes <= context.memory.store.limit // _KEPT_SHARE
-    by_memory = context.workspace_bytes // ((GATES if keeps else _IN_BACKWARD) * unit_bytes)
+    step_bytes = (GATES if keeps else _IN_BACKWARD) * unit_bytes
+    if whole.through:
+        # Sequences, their gradients and the cache all get wider copies.
+        step_bytes += samples * ((_IN_BACKWARD + 1) * units + 2 * whole.inputs) * whole.through.size
+    by_memory = context.workspace_bytes // step_bytes
     by_cells = context.device.max_cells // (max(samples, 1) * max(GATES * units, whole.inputs))
     most = min(steps, _MOST_LIBRARY_STEPS) if whole.by_library else steps
     return min(max(min(by_memory, by_cells), 1), most), keeps

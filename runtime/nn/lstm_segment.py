@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ...generated.records import Sequences
-from ..dtypes import INT64
+from ..dtypes import INT64, ElementType
 from ..forms import Form
 from ..plan import Planner
 from ..planning.layers.crews import GATES
@@ -28,6 +28,7 @@ class Segment(NamedTuple):
     return_sequences: bool
     by_library: bool
     route: Route
+    through: ElementType | None = None
     sparse: tuple[tuple[Any, ...], bool] | None = None
 
     def weights(self, call: Call, planner: Planner, t: dict[str, Any], backward: bool) -> Weights:
@@ -82,7 +83,7 @@ def _forward(call: Call, segment: Segment, training: bool) -> Work:
         else:
             add_lstm(planner, t, segment.weights(call, planner, t, False), sizes, segment.route)
 
-    return Work(results, add, widens=bool(segment.sparse))
+    return Work(results, add, widens=bool(segment.sparse), through=segment.through)
 
 
 def _backward(call: Call, segment: Segment) -> Work:
@@ -105,7 +106,7 @@ def _backward(call: Call, segment: Segment) -> Work:
                 planner, t, segment.weights(call, planner, t, True), sizes, segment.route
             )
 
-    return Work(results, add, widens=bool(segment.sparse))
+    return Work(results, add, widens=bool(segment.sparse), through=segment.through)
 
 
 def _roles(is_sparse: bool, *more: str) -> dict[str, Role]:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from ..array import Array
 from ..csr import CsrMatrix, Pattern, Stored
-from ..linalg.dense import add_product
+from ..linalg.dense import add_product, takes_blas
 from ..operations.outcomes import Impl
 from ..plan import Planner
+from ..planning.blas_lt import try_gemm
 from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing
 from ..planning.layers.lstm import Branch
@@ -48,15 +49,20 @@ class DenseWeights(NamedTuple):
     def _part(self, w: Tensor, part: int) -> Tensor:
         return _row_range(w, *((0, self.inputs), (self.inputs, w.shape[0] - self.inputs))[part])
 
-    def _multiply(self, a: Tensor, b: Tensor, out: Tensor) -> None:
+    def _multiply(self, a: Tensor, b: Tensor, out: Tensor, is_step: bool = False) -> None:
+        planner = self.planner
         product = Product((), a.shape[0], a.shape[1], b.shape[1], a.region, b.region)
         # In 16 bits cuBLAS is quicker on the card at any size, and a sequence outlasts its call.
         is_narrow = a.element.size == 2 and not self.impl
-        impl = "library" if is_narrow and self.planner.context.handles.has("cublas") else self.impl
-        add_product(self.planner, product, out.outcome, impl)
+        impl = "library" if is_narrow and planner.context.handles.has("cublas") else self.impl
+        # The host must keep up with the steps, and cuBLASLt's calls are briefer.
+        suits_lt = is_step and takes_blas(planner, product, out.outcome, impl)
+        if not (suits_lt and try_gemm(planner, product, out.outcome)):
+            add_product(planner, product, out.outcome, impl)
 
     def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
-        self._multiply(x, self._part(self.w, part).picked([1, 0] if self.backward else [0, 1]), out)
+        w = self._part(self.w, part).picked([1, 0] if self.backward else [0, 1])
+        self._multiply(x, w, out, is_step=part == 1)
 
     def gradients(self, inputs: tuple[Tensor, Tensor], dz: Tensor, out: Tensor) -> list[Branch]:
         return [

@@ -13,7 +13,7 @@ from ..linalg.dense import add_product, takes_blas, unstacked
 from ..linalg.products import MatrixLike, as_matrices, multiply_as
 from ..operations.outcomes import Impl
 from ..plan import Planner
-from ..planning.blas_lt import try_biased_gemm
+from ..planning.blas_lt import try_gemm
 from ..planning.layers.finishing import Finishing, add_finishing, finished
 from ..planning.layers.tensors import Tensor, as_rows, writing
 from ..planning.matrices import Outcome, turned
@@ -62,7 +62,7 @@ def _try_with_bias(
     product, outcome = _rows_times(x, matrix, out)
     if not (
         takes_blas(planner, product, outcome, impl)
-        and try_biased_gemm(planner, product, bias.region, outcome.out)
+        and try_gemm(planner, product, outcome, bias.region)
     ):
         return False
     if not is_plain:

@@ -35,7 +35,8 @@ class Work(NamedTuple):
     `cuts` gives, for operands and results, the axis along which the work can go in chunks. A
     result that has none is the sum of the chunks'. The default takes `preferred` if that library is
     there and can do the case. `of_nothing` fills the results if the first operand is empty, or is
-    None if the kernels see to that. With `widens`, 16-bit operands go through float32.
+    None if the kernels see to that. With `widens`, 16-bit operands go through float32, and with
+    `through` all go through that type.
     """
 
     results: Mapping[str, Form]
@@ -45,6 +46,7 @@ class Work(NamedTuple):
     preferred: Route | None = None
     of_nothing: float | None = 0.0
     widens: bool = False
+    through: ElementType | None = None
 
 
 class Call(NamedTuple):

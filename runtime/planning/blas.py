@@ -4,66 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import NamedTuple
 
 from ..handles import wrappers
 from ..launch import Address, Number
 from ..loader import BUILT_IN
 from ..plan import Planner
-from ..shapes import Shape, merged, offset_of, power_below
+from ..shapes import Shape, offset_of, power_below
+from .library_matrices import (
+    MOST_OFFSET,
+    LibraryMatrix,
+    is_addressable,
+    spans,
+    stored,
+    stored_as_is,
+    workspace_bytes,
+)
 from .matrices import (
     ONE,
     Outcome,
-    add_compact_copy,
     add_outcome,
     launch_limit,
     scratch_region,
-    spare_bytes,
     turned,
 )
 from .products import Product
 from .regions import Region, Source, Uniform
 
-# The least with which no routine fails, and what NVIDIA recommends for its largest cards.
-_LEAST_WORKSPACE_BYTES, _WORKSPACE_BYTES = 16 << 10, 32 << 20
 _TALLEST_SYRK = 4
-# Some of its kernels give wrong results past this offset, even through the 64-bit entry points.
-_MOST_OFFSET = 2**31 - 1
-
-
-class LibraryMatrix(NamedTuple):
-    """A stack of matrices as a library can address it."""
-
-    address: Address
-    by_rows: bool
-    leading: int
-    stack_stride: int
-    misalignment: int
-
-
-def stored_as_is(shape: Shape, x: Region) -> LibraryMatrix | None:
-    (rows, columns), (row, column) = shape[-2:], x.strides[-2:]
-    (_, step), *more = merged(shape[:-2], x.strides[:-2]) or [(1, 0)]
-    if more or step < 0:
-        return None
-    if (column == 1 or columns == 1) and (row >= columns or rows == 1):
-        return LibraryMatrix(x.address, True, max(row, columns), step, x.misalignment)
-    if (row == 1 or rows == 1) and (column >= rows or columns == 1):
-        return LibraryMatrix(x.address, False, max(column, rows), step, x.misalignment)
-    return None
-
-
-def stored(planner: Planner, shape: Shape, x: Region) -> LibraryMatrix:
-    """Copies what has no such layout."""
-    if not any(x.strides[:-2]):
-        shape, x = shape[-2:], x._replace(strides=x.strides[-2:])
-    found = stored_as_is(shape, x) or stored_as_is(shape, add_compact_copy(planner, shape, x))
-    assert found is not None
-    return found
-
-
-def workspace_bytes(planner: Planner) -> int:
-    return max(min(_WORKSPACE_BYTES, spare_bytes(planner)), _LEAST_WORKSPACE_BYTES)
 
 
 def call_blas(
@@ -108,16 +75,16 @@ def add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
     """Halves the product until no matrix spans more than cuBLAS can address."""
     (a, b), out = product[-2:], outcome.out
     sizes = {"rows": product.rows, "depth": product.depth, "columns": product.columns}
-    spans = [
-        dict(zip((down, across), _spans(sizes[down], sizes[across], x), strict=True))
+    reaches = [
+        dict(zip((down, across), spans(sizes[down], sizes[across], x), strict=True))
         for x, down, across in (
             (a, "rows", "depth"),
             (b, "depth", "columns"),
             (out, "rows", "columns"),
         )
     ]
-    widest = max(spans, key=lambda span: sum(span.values()))
-    if sum(widest.values()) < _MOST_OFFSET:
+    widest = max(reaches, key=lambda span: sum(span.values()))
+    if sum(widest.values()) < MOST_OFFSET:
         _add_gemm(planner, product, outcome)
         return
     axis = max(widest, key=widest.__getitem__)
@@ -134,16 +101,6 @@ def add_gemm(planner: Planner, product: Product, outcome: Outcome) -> None:
     )
     accumulate = outcome.accumulate or depth > 0
     add_gemm(planner, rest, Outcome(_from_cell(out, rows, columns), outcome.alpha, accumulate))
-
-
-def _spans(rows: int, columns: int, x: Region) -> tuple[int, int]:
-    """How far each axis reaches. A matrix that repeats its cells reaches further once copied."""
-    down, across = (rows - 1) * abs(x.strides[-2]), (columns - 1) * abs(x.strides[-1])
-    return max((down, across), ((rows - 1) * columns, columns - 1), key=sum)
-
-
-def is_addressable(rows: int, columns: int, x: Region) -> bool:
-    return sum(_spans(rows, columns, x)) < _MOST_OFFSET
 
 
 def _from_cell(x: Region, row: int, column: int) -> Region:
@@ -183,7 +140,7 @@ def add_library_gram(
     element, shape = x.element, (columns, columns)
     square = scratch_region(planner, element, shape)
     early, late = _split(outcome.alpha)
-    fits = is_addressable(rows, columns, x) and columns**2 < _MOST_OFFSET
+    fits = is_addressable(rows, columns, x) and columns**2 < MOST_OFFSET
     # syrk does not cut the depth, so on a tall matrix it is slow and its sums drift.
     if element is element.compute and rows <= _TALLEST_SYRK * columns and fits:
         syrk, source = wrappers("cublas", element).syrk, stored(planner, (rows, columns), x)

@@ -29,7 +29,13 @@ def chain_fits(shared_bytes: int, columns: int, element: ElementType) -> bool:
 
 
 def add_chain(
-    planner: Planner, shape: Shape, x: Region, v: Region, w: Region | None, outcome: Outcome
+    planner: Planner,
+    shape: Shape,
+    x: Region,
+    v: Region,
+    w: Region | None,
+    outcome: Outcome,
+    kernel: str = "chain_rows",
 ) -> None:
     """`v` and `w` are vectors, and the outcome is a row."""
     (rows, columns), element, device = shape, x.element, planner.context.device
@@ -50,7 +56,7 @@ def add_chain(
     sums_bytes = teams * columns * element.compute.size
     block = Block(THREADS, max(STAGES * stage_cells * element.size, sums_bytes))
 
-    signature = BUILT_IN.signature("chain_rows", element)
+    signature = BUILT_IN.signature(kernel, element)
     resident = planner.context.function(signature).resident_blocks(block)
     blocks = min(ceil_div(rows, height), round_up(ceil_div(rows, teams * _LONGEST_SUM), resident))
     if w is not None and w.strides != (1,):

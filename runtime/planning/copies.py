@@ -33,14 +33,15 @@ def add_copy(planner: Planner, shape: Shape, source: Source, out: Region) -> Non
             kernel = f"from_{source.element.name}"
         elif _add_transposition(planner, shape, source.broadcast(len(shape)), out):
             return
-    elif prod(shape) * out.element.size >= LEAST_FILLED_BYTES and _is_compact(shape, out):
+    elif prod(shape) * out.element.size >= LEAST_FILLED_BYTES and is_compact(shape, out):
         add_sequence(planner, "fill", prod(shape), out.address, x=source.operand(whole(shape)))
         return
     add_cellwise(planner, BUILT_IN.signature(kernel, out.element), shape, {"x": source}, out)
 
 
-def _is_compact(shape: Shape, x: Region) -> bool:
-    return not x.misalignment and merged(shape, x.strides) == [(prod(shape), 1)]
+def is_compact(shape: Shape, x: Region) -> bool:
+    """Contiguous and aligned, like a new array."""
+    return not x.misalignment and [step for _, step in merged(shape, x.strides)] in ([], [1])
 
 
 def add_sequence(

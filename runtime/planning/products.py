@@ -144,18 +144,39 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
     if count > 1:
         below = tiling._replace(cover=records.COVER_BELOW, tiles=count * (count - 1) // 2)
         _add_tiles(planner, stretched(planner, below, x.element)[1], x, x, outcome, whole(()))
+    add_diagonal(planner, tiling._replace(tiles=count), x, outcome)
 
+
+def add_diagonal(
+    planner: Planner,
+    tiling: Tiling,
+    x: Region,
+    outcome: Outcome,
+    beside: tuple[int, Region, int] | None = None,
+) -> None:
+    """`beside` is x's width, then a matrix that fills the last columns, and its width.
+
+    Sums have the type of the outcome's arithmetic.
+    """
     # As Triangle in gram.cuh.
-    patches = ceil_div(side, PATCH)
+    patches, sums = ceil_div(tiling.width, PATCH), outcome.out.element.compute
     teams = THREADS // WARP // (1 if patches <= 3 else 2 if patches <= 5 else 4)
-    signature = BUILT_IN.signature("multiply_diagonal", x.element)
+    kernel = "multiply_diagonal" if sums is x.element.compute else "multiply_diagonal_in_double"
     row_bytes = panel_bytes(patches * PATCH, x.element)
-    tiling = tiling._replace(cover=records.COVER_DIAGONAL, tiles=count)
-    _, tiling = stretched(planner, tiling, x.element, teams)
+    _, tiling = stretched(planner, tiling._replace(cover=records.COVER_DIAGONAL), sums, teams)
     tiling, block = _staged(planner, tiling, row_bytes, teams * STEP)
-    parts = new_parts(planner, tiling, x.element)
-    blocks = launch_limit(planner, tiling.jobs)
-    planner.launch(signature, blocks, block, tiling=tiling, parts=parts, **matrix_arguments("x", x))
+    parts, (x_width, y, y_width) = new_parts(planner, tiling, sums), beside or (TILE, x, 0)
+    planner.launch(
+        BUILT_IN.signature(kernel, x.element),
+        launch_limit(planner, tiling.jobs),
+        block,
+        tiling=tiling,
+        parts=parts,
+        x_width=x_width,
+        y_width=y_width,
+        **matrix_arguments("x", x),
+        **matrix_arguments("y", y),
+    )
     add_parts(planner, tiling, parts, outcome.arguments())
 
 

@@ -8,8 +8,9 @@ from functools import partial
 from ..handles import wrappers
 from ..launch import Number
 from ..plan import Planner
-from .blas import LibraryMatrix, add_scaled, stored
+from .blas import add_scaled
 from .copies import add_copy
+from .library_matrices import LibraryMatrix, stored
 from .matrices import Outcome, add_compact_copy, add_outcome, scratch_region
 from .regions import Region, Uniform
 

@@ -34,7 +34,6 @@ from .tensors import Tensor
 GATES = 4
 # The widths that each kernel of lstm_warp.cuh has room for.
 WIDTHS = {"lstm_warp": (8, 16, 32, MOST_WARP_UNITS), "lstm_block": (MOST_BLOCK_UNITS,)}
-FORWARD_ONLY = "lstm_block"
 KERNELS, UNITS = (*WIDTHS, "lstm_slices", "lstm_tiles"), (8, 16, 32, 64)
 # Nanoseconds of a step's gates and relay, and what the gates take longer in float64.
 LINK_COSTS, DOUBLE_COST = {LINK_NONE: 520, LINK_CLUSTER: 600, LINK_GRID: 1050}, 180
@@ -63,6 +62,7 @@ def _in_warps(
 ) -> Iterator[Arrangement]:
     if width := next((one for one in widths if one >= units), 0):
         size = signature.precision.compute.size
+        # As Lineup in lstm_warp.cuh.
         parts = power_above(ceil_div(width * size, WARP_STATE_BYTES))
         block = Block(max(width * parts, WARP))
         blocks = ceil_div(samples * width * parts, block.threads)
@@ -125,9 +125,10 @@ def arrangements(
     context: Context, element: ElementType, samples: int, units: int, backward: bool
 ) -> Iterator[Arrangement]:
     for kernel in KERNELS:
-        if not BUILT_IN.has(kernel, element) or (backward and kernel == FORWARD_ONLY):
+        name = kernel + "_backward" * backward
+        if not BUILT_IN.has(name, element):
             continue
-        signature = BUILT_IN.signature(kernel + "_backward" * backward, element)
+        signature = BUILT_IN.signature(name, element)
         if kernel in WIDTHS:
             yield from _in_warps(context, signature, samples, units, WIDTHS[kernel])
         else:

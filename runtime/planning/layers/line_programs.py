@@ -18,6 +18,7 @@ from ...plan import Planner
 from ...shapes import Shape, ceil_div, pick, power_above, power_below, round_up
 from ..boxes import LINE_BYTES, SECTOR_BYTES
 from ..regions import any_divisor, fits_index_map, whole
+from .interleaved import add_interleaved, interleaving_twin
 from .tensors import MOST_CELLS, Tensor, copy_of, require_countable, writing
 
 # Of the blocks that share a line which one cannot hold.
@@ -34,7 +35,7 @@ LARGEST_BLOCKS = 8
 # The largest block of held_line.cuh, whose threads have more registers, in a cluster and elsewhere.
 HELD_THREADS = (256, 512)
 # The lengths for line_stream.cuh, by the size of a cell. A warp's own loads suit longer lines.
-STREAMED_CELLS = {2: range(17, 256), 4: range(17, 256), 8: range(9, 64)}
+STREAMED_CELLS = {2: range(17, 256), 4: range(13, 256), 8: range(9, 64)}
 
 
 def add_line_program(
@@ -75,8 +76,14 @@ def add_line_program(
             (CLUSTER_THREADS, MOST_THREADS),
             streams,
         )
+        is_held = teams.pieces == 1 or teams.clustered
+        turned = (x.picked([*along, *kept]) for x in arrays.values())
+        if twin := not is_held and interleaving_twin(planner, kernel, lines.size, turned):
+            described = _described(twin, teams, arrays, along)
+            add_interleaved(planner, twin, lines.size, length, reduces, described | arguments)
+            return
         blocks, shared = teams.sheaves * teams.pieces, {"ledger": Fixed(0), "tickets": Fixed(0)}
-        if teams.pieces > 1 and reduces and not teams.clustered:
+        if reduces and not is_held:
             # A tree has fewer inner nodes than leaves.
             states = 2 * blocks * (threads >> teams.bits)
             arguments["ledger"] = planner.scratch_bytes(states * signature.state_bytes)
@@ -159,14 +166,32 @@ def _launch(
     streams: bool = False,
 ) -> None:
     """The last of `kernels` is for threads with few cells."""
-    shape, short = next(iter(arrays.values())).shape, kernels[-1]
+    short = kernels[-1]
+    is_short = teams.pieces == 1 and teams.length <= short.lanes * short.packets << teams.bits
+    streams &= not is_short
+    access = records.ACCESS_PACKETS if streams else records.ACCESS_CELLS
+    staged_cells = streams * (threads >> teams.bits) * teams.length
+    planner.launch(
+        short if is_short else kernels[0],
+        blocks,
+        Block(threads, staged_cells * short.precision.size, teams.pieces if teams.clustered else 1),
+        **_described(short, teams, arrays, along, access) | arguments,
+    )
+
+
+def _described(
+    signature: Signature,
+    teams: Teams,
+    arrays: Mapping[str, Tensor],
+    along: Sequence[int],
+    access: int = records.ACCESS_CELLS,
+) -> dict[str, Any]:
+    """The arguments for the arrays, and the teams with what follows from those."""
+    shape, arguments = next(iter(arrays.values())).shape, dict[str, Any]()
     kept = [axis for axis in range(len(shape)) if axis not in along]
     run = prod(pick(shape, along[1:]))
     run = run if run > 1 else teams.length
-    lanes, size, packed = short.lanes, short.precision.size, run % short.lanes == 0
-    is_short = teams.pieces == 1 and teams.length <= lanes * short.packets << teams.bits
-    streams &= not is_short
-    access = records.ACCESS_PACKETS if streams else records.ACCESS_CELLS
+    lanes, size, packed = signature.lanes, signature.precision.size, run % signature.lanes == 0
     for name, x in arrays.items():
         between, within = _runs_of(x, along)
         assert within is not None
@@ -175,14 +200,7 @@ def _launch(
         arguments[f"{name}_strides"] = Strides(gap * size, within * size, access)
         steps = (between, *pick(x.strides, kept))
         packed &= within == 1 and not x.region.misalignment and not any(n % lanes for n in steps)
-    staged_cells = streams * (threads >> teams.bits) * teams.length
-    planner.launch(
-        short if is_short else kernels[0],
-        blocks,
-        Block(threads, staged_cells * size, teams.pieces if teams.clustered else 1),
-        teams=teams._replace(run=run, by_run=any_divisor(run), packed=packed),
-        **arguments,
-    )
+    return arguments | {"teams": teams._replace(run=run, by_run=any_divisor(run), packed=packed)}
 
 
 def _short_team(length: int, element: ElementType) -> int:

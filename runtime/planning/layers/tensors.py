@@ -13,7 +13,7 @@ from ...loader import BUILT_IN
 from ...plan import Planner
 from ...shapes import Shape, dense_strides, merged, pick
 from ..cellwise import add_cellwise
-from ..copies import add_copy
+from ..copies import add_copy, is_compact
 from ..matrices import ONE, Outcome, add_outcome
 from ..regions import Region, Source, Uniform
 
@@ -72,8 +72,7 @@ class Tensor(NamedTuple):
 
     @property
     def is_compact(self) -> bool:
-        """Contiguous and aligned, like a new array."""
-        return self.is_contiguous and not self.region.misalignment
+        return is_compact(self.shape, self.region)
 
 
 def new_tensor(planner: Planner, element: ElementType, shape: Shape) -> Tensor:

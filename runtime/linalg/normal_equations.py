@@ -1,0 +1,78 @@
+"""Least squares from the products of columns, where that costs no accuracy.
+
+Those products square the condition number. They are summed in float64, which leaves a float32
+problem digits to spare. A float64 one is refined once, from its residuals.
+"""
+
+from __future__ import annotations
+
+from ...generated.records import PACKET_BYTES, PROBES, TILE
+from ..array import Array
+from ..dtypes import FLOAT64
+from ..forms import dense_form
+from ..launch import Address, Fixed
+from ..loader import BUILT_IN
+from ..plan import Planner
+from ..planning.chains import add_chain
+from ..planning.matrices import Outcome, as_column, scratch_region
+from ..planning.products import add_diagonal
+from ..planning.regions import Region
+from ..planning.tiling import tile_side, tiling_of
+from ..shapes import round_up
+from .conditions import condition_cell, judged
+from .systems import lone_block
+
+# Of the scaled products. Times float64's epsilon, it is half of float32's.
+MOST_CONDITION = 2.0**28
+# The refinement reads a once for each right-hand side.
+_MOST_REFINED_SIDES = 8
+
+
+def solve_normal(a: Array, b: Array) -> Array | None:
+    """None if the problem is too large or too badly conditioned. a has cells."""
+    (rows, size), element, context = a._form.shape, a._form.element, a._form.context
+    sides, refines = b._form.size // rows, element is FLOAT64
+    # The kernel copies both side by side, in whole packets.
+    width = round_up(size, PACKET_BYTES // element.size) + sides
+    columns = size + sides + PROBES
+    block = lone_block(context, columns, size * (columns + 2) * FLOAT64.size)
+    most_sides = _MOST_REFINED_SIDES if refines else TILE
+    if not (block and 0 < sides <= most_sides and size <= rows and width <= TILE):
+        return None
+
+    def build(planner: Planner, probes: Address) -> Address:
+        matrix, right = (Region.given(planner, one._form) for one in (a, b))
+        result = x = Region.new(planner, dense_form(context, element, (size, *b.shape[1:])))
+        if b.ndim == 1:
+            right, x = as_column(right), as_column(x)
+        moments, side = scratch_region(planner, FLOAT64, (width, width)), tile_side(width, TILE)
+        tiling = tiling_of(width, width)._replace(depth=rows, height=side, width=side)
+        add_diagonal(planner, tiling, matrix, Outcome(moments), (size, right, sides))
+
+        def add_solution(misfits: Address | Fixed) -> None:
+            planner.launch(
+                BUILT_IN.signature("solve_normal", element),
+                1,
+                block,
+                size=size,
+                sides=sides,
+                width=width,
+                moments=moments.address,
+                probes=probes,
+                misfits=misfits,
+                x=x.address,
+                condition=condition_cell(context),
+            )
+
+        add_solution(Fixed(0))
+        if refines:
+            misfits = scratch_region(planner, FLOAT64, (sides, size))
+            for one in planner.rounds(sides):
+                v, w = (part.moved(one * part.strides[1]).picked([0]) for part in (x, right))
+                row = Outcome(misfits.moved(one * size))
+                add_chain(planner, a.shape, matrix, v, w, row, "chain_residuals")
+            add_solution(misfits.address)
+        return result.address
+
+    x, condition = judged(("lstsq", "normal", a._form, b._form), build, a, b, element=FLOAT64)
+    return x if condition <= MOST_CONDITION else None
