@@ -154,7 +154,7 @@ MODULES = {
     "sequences_i": "0fa0b30a8e2403c0f1c8a405f1529350",
     "sequences_l": "95061185deab1a3c63a214adb54bf139",
     "solvers_d": "74307b97322f443a6198131ab4c9c6f3",
-    "solvers_f": "b9b4de512a97034db9814bf804f3efa3",
+    "solvers_f": "bffd229850b37168b8416d742006938a",
     "sums_b": "b869ee6ced319dafa61613a604504404",
     "sums_d": "2b17089d64ab12b8346c310d7649b188",
     "sums_f": "581121608ba05f27194864dac190309e",
@@ -3230,7 +3230,6 @@ KERNELS = {
         ),
         variants={
             "d": (2, 1, 0),
-            "f": (4, 1, 0),
         },
         inputs={"x": "array"},
     ),

@@ -32,6 +32,14 @@ def test_convolutions_keep_float32(context, impl):
         assert (found.numpy() == 1.000244140625).all()
 
 
+def test_many_taps_on_few_positions_are_summed_in_parts(context, dtype, planned):
+    rng = np.random.default_rng(0)
+    x, w, bias = (rng.integers(-1, 2, one) for one in ((1, 300, 4, 5), (7, 300, 3, 2), 7))
+    found = nn.conv(*(rt.asarray(one, dtype) for one in (x, w, bias)), impl="kernel")
+    assert "finish_convolution" in planned
+    assert_matches(found, reference.conv(x, w, bias), dtype, zero_signs=False)
+
+
 @pytest.mark.on_gpu
 @pytest.mark.parametrize("route", ["kernel", "library"])
 def test_gradients_repeat(context, dtype, route):

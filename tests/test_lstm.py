@@ -194,7 +194,7 @@ def test_segments(make_context, route, reverse, limit):
 
 
 @pytest.mark.on_gpu
-@pytest.mark.parametrize("limits", [{}, {"workspace_limit": 200 << 20}])
+@pytest.mark.parametrize("limits", [{}, {"workspace_limit": 100 << 20}])
 def test_large_float32_steps_that_go_through_float64(make_context, limits):
     context = make_context(**limits)
     context.device.favours_float64 = True

@@ -33,6 +33,13 @@ def test_distributions(context, precision):
     assert abs(np.corrcoef(normal.numpy()[1:], normal.numpy()[:-1])[0, 1]) < 0.03
 
 
+def test_16_bit_normals_are_rounded_float32_ones(context):
+    wide = rt.random.default_rng(1).normal(size=999, dtype="f")
+    for suffix in "hb":
+        narrow = rt.random.default_rng(1).normal(size=999, dtype=suffix)
+        np.testing.assert_array_equal(narrow.numpy(), wide.astype(suffix).numpy())
+
+
 def test_uniform_stays_within_its_bounds(context, dtype):
     assert float(rt.random.default_rng(4).uniform(0.1, 0.1015, 20000, dtype).min()) >= 0.1
     values = rt.random.default_rng(4).uniform(1, 2, 20000, dtype)

@@ -32,6 +32,13 @@ def test_updates_in_each_precision(context, dtype):
             assert_matches(found, expected.numpy(), kind, 8, 4)
 
 
+def test_sgd_with_no_velocity(context, dtype):
+    hosts = drawn(dtype, (5, 7), (5, 7))
+    w, grad = (rt.asarray(one, dtype) for one in hosts)
+    nn.sgd_update(w, grad, None, 0.25, weight_decay=0.125)
+    assert_matches(w, hosts[0] - (hosts[1] + hosts[0] / 8) / 4, dtype, 8, 4)
+
+
 def test_updates_take_a_wider_gradient_as_it_is(context):
     w, (m, v) = rt.ones(2, "h"), rt.zeros((2, 2), "f")
     nn.adam_update(w, rt.asarray([1e5, 1e-8], "f"), m, v, 1, 0.25)

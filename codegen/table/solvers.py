@@ -128,7 +128,7 @@ BINADE = cellwise_kernel(
     "The largest power of two that is at most x, or 1 if there is none",
     (Input("x"),),
     {"out": call("binade", Input("x"))},
-    DOUBLE_AND_SINGLE,
+    [BY_SUFFIX["d"]],
 )
 
 OPERATIONS = (

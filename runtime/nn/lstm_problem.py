@@ -179,7 +179,12 @@ def _segmenting(
     step_bytes = (GATES if keeps else _IN_BACKWARD) * unit_bytes
     if whole.through:
         # Sequences, their gradients and the cache all get wider copies.
-        step_bytes += samples * ((_IN_BACKWARD + 1) * units + 2 * whole.inputs) * whole.through.size
+        cells = (
+            (_IN_BACKWARD + 1) * units + 2 * whole.inputs
+            if training
+            else (GATES + 1) * units + whole.inputs
+        )
+        step_bytes = samples * cells * whole.through.size
     by_memory = context.workspace_bytes // step_bytes
     by_cells = context.device.max_cells // (max(samples, 1) * max(GATES * units, whole.inputs))
     most = min(steps, _MOST_LIBRARY_STEPS) if whole.by_library else steps
