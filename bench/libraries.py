@@ -156,8 +156,10 @@ class Cupy(Library):
         with self.module.cuda.Stream(non_blocking=True) as stream:
             step()
             stream.begin_capture()
-            output = step()
-            graph = stream.end_capture()
+            try:
+                output = step()
+            finally:
+                graph = stream.end_capture()
         return lambda: graph.launch(stream), output
 
     def values(self, result: Any) -> Any:

@@ -31,6 +31,7 @@ FOLD_ROWS = 8
 FOLD_COLUMNS = 9
 PROBES = 8
 MOST_ELIMINATED = 160
+MOST_DEFINITE = 144
 SPAN_UNIT = 256
 SIEVE_CELLS = 1024
 QUAD = 4
@@ -629,15 +630,17 @@ class Interleaving(NamedTuple):
     stride: int
     batches: int
     reducers: int
+    abreast: int
     phase: int
 
     def pack(self) -> bytes:
         return struct.pack(
-            "=QIIII",
+            "=QIIIIIxxxx",
             self.cells,
             self.stride,
             self.batches,
             self.reducers,
+            self.abreast,
             self.phase,
         )
 

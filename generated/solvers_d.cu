@@ -90,7 +90,7 @@ KERNEL(255) fold_rows_d(
 }
 
 // Solves small normal equations, and estimates their condition number.
-KERNEL(64) solve_normal_d(
+KERNEL(255) solve_normal_d(
     u32 size,
     u32 sides,
     u32 width,
@@ -126,14 +126,16 @@ KERNEL(32) binade_d(
   store_each(out, walk, [&](int i) { return binade(x_cells[i]); });
 }
 
-// Overwrites the lower half of a small matrix with Cholesky's factor.
-KERNEL(64) factor_small_d(
+// Cholesky's factor of a small matrix, and its condition number.
+KERNEL(255) factor_small_d(
     u32 size,
-    i64 pitch,
-    double* matrix,
-    int* failure) {
+    CONSTANT Operand<double> a,
+    CONSTANT Strides a_strides,
+    double* probes,
+    double* factor,
+    double* condition) {
   await_previous_kernel();
-  factor_small(size, pitch, matrix, failure);
+  factor_small(size, a, a_strides, probes, factor, condition);
 }
 
 // Borders a matrix with scaled probes.

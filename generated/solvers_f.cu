@@ -103,7 +103,7 @@ KERNEL(255) multiply_diagonal_in_double_f(
 }
 
 // Solves small normal equations, and estimates their condition number.
-KERNEL(64) solve_normal_f(
+KERNEL(255) solve_normal_f(
     u32 size,
     u32 sides,
     u32 width,
@@ -116,14 +116,16 @@ KERNEL(64) solve_normal_f(
   solve_normal(size, sides, width, moments, probes, misfits, x, condition);
 }
 
-// Overwrites the lower half of a small matrix with Cholesky's factor.
-KERNEL(64) factor_small_f(
+// Cholesky's factor of a small matrix, and its condition number.
+KERNEL(255) factor_small_f(
     u32 size,
-    i64 pitch,
-    float* matrix,
-    int* failure) {
+    CONSTANT Operand<float> a,
+    CONSTANT Strides a_strides,
+    float* probes,
+    float* factor,
+    double* condition) {
   await_previous_kernel();
-  factor_small(size, pitch, matrix, failure);
+  factor_small(size, a, a_strides, probes, factor, condition);
 }
 
 // Borders a matrix with scaled probes.

@@ -33,6 +33,7 @@ constexpr u32 FOLD_ROWS = 8;
 constexpr u32 FOLD_COLUMNS = 9;
 constexpr u32 PROBES = 8;
 constexpr u32 MOST_ELIMINATED = 160;
+constexpr u32 MOST_DEFINITE = 144;
 constexpr u32 SPAN_UNIT = 256;
 constexpr u32 SIEVE_CELLS = 1024;
 constexpr u32 QUAD = 4;
@@ -377,9 +378,10 @@ struct Interleaving {
   u32 stride;  // cells from one of a thread's packets to the next
   u32 batches;  // of packets that all threads have in full
   u32 reducers;  // blocks that leave states
+  u32 abreast;  // lines that a block concludes, a power of two
   u32 phase;  // a PHASE constant
 };
-static_assert(sizeof(Interleaving) == 24);
+static_assert(sizeof(Interleaving) == 32);
 
 // The sizes of an LSTM's batch, or of a segment of its steps.
 struct Sequences {

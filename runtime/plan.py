@@ -24,6 +24,10 @@ Plan: TypeAlias = Callable[..., Array]
 
 _Item = TypeVar("_Item")
 _LEAST_TICKETS = 128
+# From this many launches on, a plan looks at each array once, not at each mention of it.
+_MANY_LAUNCHES = 8
+# By the position of an array: a launch's words, the one that is its address, and an offset.
+_Mentions: TypeAlias = dict[int, list[tuple[Any, int, int]]]
 
 
 class Planner:
@@ -131,9 +135,12 @@ class Planner:
         read, written, allocated, kept = self._read, self._written, self._allocated, self._kept
         cached = [(form, memory.cached(form.nbytes)) for form in allocated]
         hits, stages = len(cached), [*self._stages, [self._unstaged()]]
+        mentions = _take_mentions(launches) if len(launches) >= _MANY_LAUNCHES else None
 
         def start(values: tuple[Any, ...], steps: list[Any] | None = None) -> Array:
             now = memory.clock = memory.clock + 1
+            if mentions:
+                _fill_in(mentions, values, now)
             for launch in launches:
                 words = launch.words
                 for word, index, offset in launch.addresses:
@@ -185,6 +192,24 @@ class Planner:
     def _next(self) -> int:
         self._values += 1
         return self._values - 1
+
+
+def _take_mentions(launches: list[Any]) -> _Mentions:
+    mentions: _Mentions = {}
+    for launch in launches:
+        while launch.addresses:
+            word, index, offset = launch.addresses.pop()
+            mentions.setdefault(index, []).append((launch.words, word, offset))
+    return mentions
+
+
+def _fill_in(mentions: _Mentions, values: tuple[Any, ...], now: int) -> None:
+    for index, places in mentions.items():
+        buffer = values[index]._buffer
+        buffer.used, address = now, buffer.address + values[index]._offset
+        buffer.uses += len(places)
+        for words, word, offset in places:
+            words[word] = address + offset
 
 
 def cached_plan(

@@ -12,5 +12,12 @@ template <int LANES, int PACKETS> DEVICE Walk<LANES, PACKETS> walk_cells(const C
     stretch = (stretch - turn * cells.ways) * cells.per_way + turn;
   }
   const u32 first = stretch * PER_BLOCK;
-  return {Window(first, min(PER_BLOCK, cells.total - first)), cells.packed != 0};
+  Walk<LANES, PACKETS> walk(Window(first, min(PER_BLOCK, cells.total - first)), cells.packed != 0);
+  // Eight scattered cells wait for memory four times. So at a ragged end only those threads take
+  // cells that have no whole packet, and theirs lie together.
+  if (LANES == 8 && PACKETS == 1 && cells.packed) {
+    walk.first_slot = threadIdx.x * LANES, walk.lane_step = 1;
+    walk.packed = walk.packed || walk.first_slot + LANES <= walk.window.size;
+  }
+  return walk;
 }

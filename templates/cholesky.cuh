@@ -4,59 +4,51 @@
 // conditioning.cuh need no substitution of their own.
 #pragma once
 
-#include "functions.cuh"
-#include "staging.cuh"
+#include "conditioning.cuh"
+#include "definite_matrix.cuh"
 
-// Each probe's cell takes the scale of its row of the factor, whose length is the root of the
-// diagonal. That solves for the probes as if those rows were scaled.
+// All the steps for a matrix that fits a DefiniteMatrix with its border.
+template <class T>
+DEVICE void factor_small(u32 size, const Operand<T>& a, const Strides& a_strides, const T* probes,
+                         T* factor, double* condition) {
+  __shared__ T solved[PROBES * MOST_DEFINITE], squares[MOST_DEFINITE];
+  if (const u32 row = threadIdx.x; row < size)
+    scale_probes(size, row, cell_of(a, a_strides, row, row), probes, solved + row, size, squares);
+  __syncthreads();
+  DefiniteMatrix<T> matrix(size + PROBES, [&](u32 row, u32 column) -> T {
+    if (column >= size) return 0;
+    return *(row < size ? &cell_of(a, a_strides, row, column)
+                        : solved + (row - size) * size + column);
+  });
+  const bool is_definite = matrix.factorise(size);
+  matrix.each([&](u32 row, u32 column, T cell) {
+    if (column >= size) return;
+    if (row < size) factor[row * size + column] = 0;
+    *(row < size ? factor + column * size + row : solved + (row - size) * size + column) = cell;
+  });
+  __syncthreads();
+  if (T* const own = factor + threadIdx.x * (size + 1); threadIdx.x < size) *own = sqrt(*own);
+  estimate_condition(size, squares, solved, condition);
+  if (threadIdx.x == 0 && !is_definite) *condition = bit_cast<float>(~0u);
+}
+
+// A thread takes a column of the border.
 template <class T>
 DEVICE void attach_probes(u32 size, i64 pitch, const T* probes, T* bordered, T* squares) {
   // It keeps the whole positive definite, unless the matrix is far past singular.
   constexpr T CORNER = 1e30;
-  const u32 index = blockIdx.x * THREADS + threadIdx.x;
-  const u32 column = index / PROBES, probe = index % PROBES, row = size + probe;
+  const u32 column = blockIdx.x * THREADS + threadIdx.x;
   if (column >= size + PROBES) return;
-  T cell = row == column ? CORNER : 0;
+  T* const border = bordered + column * pitch + size;
   if (column < size) {
-    const T length = sqrt(bordered[column * pitch + column]), scale = binade(length);
-    cell = probes[probe * size + column] * scale;
-    if (probe == 0) squares[column] = (length / scale) * (length / scale);
-    bordered[row * pitch + column] = cell;
+    scale_probes(size, column, bordered[column * pitch + column], probes, border, 1, squares);
   }
-  bordered[column * pitch + row] = cell;
-}
-
-// As cuSOLVER's potrf of the lower half, by one block in shared memory. A warp takes whole columns.
-// A step scales its column as it reads it, and so has one barrier.
-template <class T> DEVICE void factor_small(u32 size, i64 pitch, T* matrix, int* failure) {
-  T* const cells = launch_memory<T>();
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-  for (u32 column = warp; column < size; column += warps) {
-    for (u32 row = column + lane; row < size; row += WARP) {
-      cells[column * size + row] = matrix[column * pitch + row];
-    }
+  for (u32 probe = 0, row = size; probe < PROBES; ++probe, ++row) {
+    if (column < size)
+      bordered[row * pitch + column] = border[probe];
+    else
+      border[probe] = row == column ? CORNER : 0;
   }
-  bool is_definite = true;
-  for (u32 step = 0; step < size; ++step) {
-    __syncthreads();
-    const T* pivots = cells + step * size;
-    const T root = sqrt(pivots[step]), reciprocal = 1 / root;
-    is_definite &= root > 0;
-#pragma unroll 1
-    for (u32 column = step + warp; column < size; column += warps) {
-      const T top = pivots[column] * reciprocal;
-#pragma unroll 1
-      for (u32 row = column + lane; row < size; row += WARP) {
-        const T factor = pivots[row] * reciprocal;
-        if (column == step) {
-          matrix[step * pitch + row] = row == step ? root : factor;
-        } else {
-          cells[column * size + row] -= factor * top;
-        }
-      }
-    }
-  }
-  if (threadIdx.x == 0) *failure = !is_definite;
 }
 
 // Parts the factor, with zeros above its diagonal, from the solved probes. These become NaN if the

@@ -178,6 +178,23 @@ DEVICE void take(State& state, const C (&cells)[N], u32 valid, i64, u32) {
   state.merge(part);
 }
 
+// Cells whose running product stays far from the ends of the range need no exponents of their own.
+template <class C, int N>
+DEVICE void take(Product<C>& state, const C (&cells)[N], u32 valid, i64, u32) {
+  C product = cells[0], least = 1;
+#pragma unroll
+  for (int i = 1; i < N; ++i) {
+    if (i < valid) product *= cells[i];
+    least = fmin(least, fabs(product));
+  }
+  // An overflow, unlike an underflow, still shows at the end.
+  if (least > C(0x1p-100) && fabs(product) < infinity<C>()) return state.absorb(product);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i == 0 || i < valid) state.absorb(cells[i]);
+  }
+}
+
 template <class C, bool LARGEST, int N>
 DEVICE void take(ArgExtreme<C, LARGEST>& state, const C (&cells)[N], u32 valid, i64 position,
                  u32 step) {

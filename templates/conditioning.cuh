@@ -68,6 +68,20 @@ DEVICE void unscale(const Scaling& scaling, const T* solved, const T* scales, co
   }
 }
 
+// For Cholesky's factor, whose row is as long as the root of the matrix's `diagonal`. Each probe's
+// cell takes the scale of its row, which solves for the probes as if those rows were scaled.
+template <class T>
+DEVICE void scale_probes(u32 size, u32 row, T diagonal, const T* probes, T* cells, i64 pitch,
+                         T* squares) {
+  const T length = sqrt(diagonal), scale = binade(length);
+  squares[row] = (length / scale) * (length / scale);
+  T own[PROBES];
+#pragma unroll
+  for (u32 probe = 0; probe < PROBES; ++probe) own[probe] = probes[probe * size + row];
+#pragma unroll
+  for (u32 probe = 0; probe < PROBES; ++probe) cells[probe * pitch] = own[probe] * scale;
+}
+
 // The matrix's Frobenius norm over its least singular value, by one block of THREADS or more.
 //
 // For solved probes y and z, the means of y.y and of (y.z)^2 are the sums of the singular values to

@@ -67,14 +67,14 @@ template <class T> DEVICE void eliminate(u32 size, u32 width, T* system) {
 }
 
 // As `substitute` below, for one right-hand side that a warp holds in registers.
-template <class T> DEVICE void substitute_in_warp(u32 size, const T* a, T* b) {
+template <class T> DEVICE void substitute_in_warp(u32 size, u32 pitch, const T* a, T* b) {
   const u32 lane = threadIdx.x % WARP;
   T rest[ROWS_OF_LANE] = {}, reciprocals[ROWS_OF_LANE] = {};
 #pragma unroll
   for (u32 i = 0; i < ROWS_OF_LANE; ++i) {
     const u32 row = lane + i * WARP;
     if (row >= size) continue;
-    const T diagonal = a[row * size + row];
+    const T diagonal = a[row * pitch + row];
     rest[i] = b[row] / diagonal, reciprocals[i] = 1 / diagonal;
   }
 #pragma unroll
@@ -86,7 +86,7 @@ template <class T> DEVICE void substitute_in_warp(u32 size, const T* a, T* b) {
 #pragma unroll
       for (int i = 0; i < int(ROWS_OF_LANE); ++i) {
         const int row = lane + i * WARP;
-        if (i <= part && row < column) rest[i] -= a[column * size + row] * reciprocals[i] * known;
+        if (i <= part && row < column) rest[i] -= a[column * pitch + row] * reciprocals[i] * known;
       }
     }
     if (lane + part * WARP < size) b[lane + part * WARP] = rest[part];
@@ -108,7 +108,7 @@ DEVICE void solve_small(const Scaling& scaling, const Operand<T>& a, const Strid
   if (!scaling.triangular) eliminate(size, width, system);
 #pragma unroll 1
   for (u32 column = size + warp_in_grid(); column < width; column += warps_in_grid()) {
-    substitute_in_warp(size, system, system + column * size);
+    substitute_in_warp(size, size, system, system + column * size);
   }
   __syncthreads();
   unscale(scaling, system + size * size, scales, out, out_strides);

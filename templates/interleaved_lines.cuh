@@ -2,7 +2,7 @@
 //
 // The arrays are streams of packets. Threads stride through them by a whole number of turns, so
 // each lane of a thread stays on one line. There are three launches: blocks reduce their shares,
-// a block for each line joins those and concludes, and the first blocks' threads apply the results.
+// others join those and conclude, and threads like the first apply the results.
 //
 // A program's `conclude` must return its `Result`.
 #pragma once
@@ -120,16 +120,19 @@ template <int LANES, int PACKETS, class Program, class T> struct InterleavedLine
   }
 
   DEVICE void conclude(State* shared) const {
-    const u32 line = blockIdx.x;
+    const u32 line = blockIdx.x * turns.abreast + threadIdx.x % turns.abreast;
+    const u32 reducers = line < teams.lines ? turns.reducers : 0;
     State state = State::empty();
-#pragma unroll 2
-    for (u32 block = threadIdx.x; block < turns.reducers; block += THREADS) {
+#pragma unroll 4
+    for (u32 block = threadIdx.x / turns.abreast; block < reducers;
+         block += THREADS / turns.abreast) {
       const u32 place = (line + teams.lines - block * BLOCK_LANES % teams.lines) % teams.lines;
-      if (place < met()) state.merge(shares(block)[place]);
+      state.merge(place < met() ? shares(block)[place] : State::empty());
     }
     shared[threadIdx.x] = state;
-    fold_states(shared, THREADS, 1);
-    if (threadIdx.x == 0) conclusions[line] = {shared[0], program.conclude(line, shared[0], true)};
+    fold_states(shared, THREADS, turns.abreast);
+    if (threadIdx.x >= turns.abreast || line >= teams.lines) return;
+    conclusions[line] = {shared[threadIdx.x], program.conclude(line, shared[threadIdx.x], true)};
   }
 
   DEVICE void apply() const {

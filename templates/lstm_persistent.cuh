@@ -39,8 +39,9 @@ DEVICE void lstm_persistent(const Crews& crews, const Layout& layout, C* far, co
                             T* states, T* h, T* c) {
   C* const trays = launch_memory<C>();
   Relay<C> relay(crews, trays, far, 1);
-  // For each part and sample, the block's units gate after gate.
-  C* const sums = trays + (relay.is_far() ? 1 : 2) * crews.tray_cells;
+  // For each part and sample, the block's units gate after gate. A cluster's relay has no barrier,
+  // so there two sets take turns.
+  C* const all_sums = trays + (relay.is_far() ? 1 : 2) * crews.tray_cells;
   const Seat seat(crews, relay.rank);
   const ResidentMatrix<Layout, T> matrix(layout, [&](u32 input, u32 output) {
     const u32 gate = output >> crews.unit_bits;
@@ -50,6 +51,7 @@ DEVICE void lstm_persistent(const Crews& crews, const Layout& layout, C* far, co
   });
   const ForwardArrays<T> arrays{z, bias, out, states};
   const u32 part_cells = crews.rows * crews.sum_pitch;
+  const u32 set_cells = crews.link == LINK_CLUSTER ? matrix.parts() * part_cells : 0;
 
   for_own_samples<true>(sizes, crews, matrix, [&](auto shape, u32 first, u32 rows) {
     const bool is_seated = seat.row < rows && seat.unit < sizes.units;
@@ -69,6 +71,7 @@ DEVICE void lstm_persistent(const Crews& crews, const Layout& layout, C* far, co
 #pragma unroll 1
     for (u32 turn = 0; turn < sizes.steps; ++turn) {
       const bool goes_on = turn + 1 < sizes.steps;
+      C* const sums = all_sums + relay.round % 2 * set_cells;
       const C* const previous =
           relay.receive({rows, crews.blocks << crews.unit_bits, layout.pitch}, 0);
       Run<C, GATES> inputs = cell.inputs(fetched);

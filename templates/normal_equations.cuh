@@ -1,78 +1,62 @@
-// The normal equations of least squares, by one block in shared memory.
+// The normal equations of least squares, by one block.
 #pragma once
 
-#include "combiners.cuh"
+#include "definite_matrix.cuh"
 #include "elimination.cuh"
 
 // Outside these sums of squares, products of two columns may have overflowed or lost digits.
 constexpr double LEAST_MOMENT = 1e-200, MOST_MOMENT = 1e200;
 
-// As `eliminate`, for a positive definite matrix, which needs no search for pivots. A step reads
-// its own row and column and writes neither, so it has one barrier.
-DEVICE void eliminate_definite(u32 size, u32 width, double* system) {
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  for (u32 step = 0; step + 1 < size; ++step) {
-    const double *pivots = system + step * size, scale = reciprocal(pivots[step]);
-#pragma unroll 1
-    for (u32 column = step + 1 + warp; column < width; column += blockDim.x / WARP) {
-      double* const line = system + column * size;
-      const double top = line[step] * scale;
-#pragma unroll 1
-      for (u32 row = step + 1 + lane; row < size; row += WARP) line[row] -= pivots[row] * top;
-    }
-    __syncthreads();
-  }
-}
-
 // `moments` has the products of `width` columns with each other: first a's, and last b's. Given
-// `misfits`, a^T (b - a x) with a row for each side, it corrects x.
+// `misfits`, a^T (b - a x) with a row for each side, it corrects x. `condition` is that of a.
 template <class T>
 DEVICE void solve_normal(u32 size, u32 sides, u32 width, const double* moments,
                          const double* probes, const double* misfits, T* x, double* condition) {
-  const u32 lane = threadIdx.x % WARP, columns = size + sides + (misfits ? 0 : PROBES);
-  double* const system = launch_memory<double>();
-  double *const scales = system + size * (size + sides + PROBES), *const squares = scales + size;
-  bool is_ordinary = true;
-  if (threadIdx.x < WARP) {
-#pragma unroll 1
-    for (u32 i = lane; i < size + sides; i += WARP) {
-      const double moment = moments[(i < size ? i : i - size + width - sides) * (width + 1)];
-      is_ordinary &= moment > LEAST_MOMENT && moment < MOST_MOMENT;
-      if (i < size) scales[i] = 1 / binade(sqrt(moment));
-    }
-    is_ordinary = !__ballot_sync(~0u, !is_ordinary);
+  // The factor is bordered by the sides, and those by the probes, as in cholesky.cuh.
+  const u32 pitch = size | 1, probes_row = size + sides;
+  double *const factor = launch_memory<double>(), *const solved = factor + probes_row * pitch;
+  double* const squares = solved + PROBES * size;
+  const double* const right = misfits ? misfits : moments + (width - sides) * width;
+  const u32 right_pitch = misfits ? size : width;
+
+  __shared__ bool is_ordinary[THREADS / WARP];
+  bool is_odd = false;
+  if (const u32 i = threadIdx.x; i < probes_row) {
+    const double moment = moments[(i < size ? i : i - probes_row + width) * (width + 1)];
+    is_odd = !(moment > LEAST_MOMENT && moment < MOST_MOMENT);
+    if (i < size) scale_probes(size, i, moment, probes, solved + i, size, squares);
   }
+  is_odd = __ballot_sync(~0u, is_odd);
+  if (threadIdx.x % WARP == 0) is_ordinary[threadIdx.x / WARP] = !is_odd;
+  __syncthreads();
+
+  DefiniteMatrix<double> matrix(probes_row + PROBES, [&](u32 row, u32 column) {
+    const double* const line = row < size         ? moments + row * width
+                               : row < probes_row ? right + (row - size) * right_pitch
+                                                  : solved + (row - probes_row) * size;
+    return column < size ? line[column] : 0;
+  });
+  bool is_sound = matrix.factorise(size);
+  matrix.each([&](u32 row, u32 column, double cell) {
+    double* const line =
+        row < probes_row ? factor + row * pitch : solved + (row - probes_row) * size;
+    if (column < size) line[column] = cell;
+  });
+  __syncthreads();
+  if (double* const own = factor + threadIdx.x * (pitch + 1); threadIdx.x < size) *own = sqrt(*own);
   __syncthreads();
 
 #pragma unroll 1
-  for (u32 column = warp_in_grid(); column < columns; column += warps_in_grid()) {
-    const u32 side = column - size;
-    const double* const from = column < size   ? moments + column * width
-                               : side >= sides ? probes + (side - sides) * size
-                               : misfits       ? misfits + side * size
-                                               : moments + (width - sides + side) * width;
-    const double across = column < size ? scales[column] : 1;
-    double sum = 0;
-    for (u32 row = lane; row < size; row += WARP) {
-      const double cell = from[row] * across * (column < size + sides ? scales[row] : 1);
-      system[column * size + row] = cell, sum += cell * cell;
+  for (u32 side = threadIdx.x / WARP; side < sides; side += THREADS / WARP) {
+    double* const line = factor + (size + side) * pitch;
+    substitute_in_warp(size, pitch, factor, line);
+    for (u32 row = threadIdx.x % WARP; row < size; row += WARP) {
+      T& cell = x[row * sides + side];
+      cell = T(line[row] + (misfits ? cell : 0));
     }
-    sum = warp_sum(sum);
-    if (column < size && lane == 0) squares[column] = sum;
-  }
-  __syncthreads();
-  eliminate_definite(size, columns, system);
-#pragma unroll 1
-  for (u32 column = size + warp_in_grid(); column < columns; column += warps_in_grid()) {
-    substitute_in_warp(size, system, system + column * size);
-  }
-  __syncthreads();
-#pragma unroll 1
-  for (u32 i = threadIdx.x; i < size * sides; i += blockDim.x) {
-    const u32 row = i / sides, side = i % sides;
-    x[i] = T(fma(system[(size + side) * size + row], scales[row], misfits ? double(x[i]) : 0.0));
   }
   if (misfits) return;
-  estimate_condition(size, squares, system + size * (size + sides), condition);
-  if (threadIdx.x == 0 && !is_ordinary) *condition = infinity<double>();
+  estimate_condition(size, squares, solved, condition);
+  for (const bool one : is_ordinary) is_sound &= one;
+  if (threadIdx.x == 0 && !is_sound) *condition = bit_cast<float>(~0u);
 }

@@ -85,6 +85,8 @@ def place(host, layout="plain"):
     host = np.asarray(host)
     if layout == "transposed":
         return rt.asarray(host.T.copy(), host.dtype).T
+    if layout == "channels last" and host.ndim > 2:
+        return np.moveaxis(place(np.moveaxis(host, 1, -1)), -1, 1)
     if layout == "reversed":
         flip = (slice(None, None, -1),) * host.ndim
         return rt.asarray(np.array(host[flip]), host.dtype)[flip]

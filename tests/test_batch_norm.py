@@ -5,6 +5,7 @@ import pytest
 
 from precast import runtime as rt
 from precast.runtime import nn
+from precast.runtime.planning.layers import interleaved
 from tests.records import layer_references as reference
 from tests.records.record import INF
 from tests.support import (
@@ -90,11 +91,12 @@ def test_batch_norm_gradients_by_finite_differences(context, training):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_channels_that_take_turns_in_memory(context, device, dtype, training, planned):
+def test_channels_that_take_turns_in_memory(context, device, dtype, training, planned, monkeypatch):
     """Some have a last packet that is not whole, or more channels than a block meets."""
-    shapes = [(9001, 1, 7), (131, 35, 24), (4300, 1, 37)]
+    monkeypatch.setattr(interleaved, "LEAST_BYTES", 0)
+    shapes = [(9401, 1, 7), (131, 35, 24), (4300, 1, 37)]
     if device != "sim":
-        shapes = [(400_001, 1, 7), (41, 1995, 24), (17001, 1, 1031)]
+        shapes = [(200_001, 1, 7), (41, 1995, 24), (17001, 1, 1031)]
     for shape in shapes:
         dy, x, gamma, mean = drawn(dtype, shape, shape, shape[-1], shape[-1])
         x, mean = (rounded(one + 9, dtype).astype(float) for one in (x, mean))

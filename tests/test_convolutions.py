@@ -75,7 +75,7 @@ def test_the_default_routes_of_large_convolutions(context, dtype, x_shape, w_sha
     x, w, bias = few(x_shape, 0.02), few(w_shape, 0.3), few(w_shape[0], 0.3)
     y = reference.conv(x, w, bias, activation="relu", **settings)
     dy = few(y.shape, 0.02)
-    for layout in ("plain", "spread"):
+    for layout in ("plain", "spread", "channels last"):
         given = [place(rounded(one, dtype), layout) for one in (x, w, bias, dy)]
         assert_matches(
             nn.conv(*given[:3], activation="relu", **settings), y, dtype, zero_signs=False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -83,6 +84,14 @@ class _Trial:
         return device.Timed(call, self.library.synchronize)
 
 
+@contextmanager
+def _excused(peer: Library, task: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError) as error:
+        click.echo(f"{peer.name} cannot {task}: {error!s:.200}", err=True)
+
+
 def _rows(
     operation: Operation,
     wanted: list[Any],
@@ -98,13 +107,11 @@ def _rows(
     peers = []
     for supply in (one for one in others if takes(one.library, operation)):
         peer = supply.library
-        try:
+        with _excused(peer, f"do {operation.name}_{suffix}"):
             tensors = supply.inputs(operation, wanted, layout)
             peers.append(_Trial.of(peer, peer_call(operation, peer, suffix, tensors), tensors))
-        except (RuntimeError, TypeError, ValueError) as error:
-            click.echo(f"{peer.name} cannot do {operation.name}_{suffix}: {error!s:.200}", err=True)
-            continue
-        if type(peer) is Torch and (call := adapter_call(operation, tensors)):
+        is_torchs = type(peer) is Torch and peers and peers[-1].library is peer
+        if is_torchs and (call := adapter_call(operation, tensors)):
             ours["adapter"] = _Trial.of(peer, call, tensors)
     notes = [
         f"{peer.library.name} gave another result"
@@ -118,8 +125,11 @@ def _rows(
     shape = size_name(*shape_of(wanted[0]))
 
     def rows(own: dict[str, _Trial], rivals: list[_Trial], captured: bool) -> Iterator[Result]:
-        trials = own | {peer.library.name: peer for peer in rivals}
-        times = time_briefly({name: trial.timed(captured) for name, trial in trials.items()})
+        timed = {name: trial.timed(captured) for name, trial in own.items()}
+        for peer in rivals:
+            with _excused(peer.library, f"capture {operation.name}_{suffix}"):
+                timed[peer.library.name] = peer.timed(captured)
+        times = time_briefly(timed)
         theirs = {name: time for name, time in times.items() if name not in own}
         for interface in own:
             work = f"{operation.name}{operation.detail}, {shape}, {layout}, {interface}"

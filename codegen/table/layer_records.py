@@ -103,6 +103,7 @@ INTERLEAVING = Record(
         Field("stride", "u32", "cells from one of a thread's packets to the next"),
         Field("batches", "u32", "of packets that all threads have in full"),
         Field("reducers", "u32", "blocks that leave states"),
+        Field("abreast", "u32", "lines that a block concludes, a power of two"),
         Field("phase", "u32", "a PHASE constant"),
     ),
 )

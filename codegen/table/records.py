@@ -40,6 +40,7 @@ CONSTANTS = {
     # Random right-hand sides by which a condition number is estimated.
     "PROBES": 8,
     "MOST_ELIMINATED": 160,
+    "MOST_DEFINITE": 144,
     # What a warp takes at a time in csr_lines.cuh and in csr_structure.cuh.
     "SPAN_UNIT": 256,
     "SIEVE_CELLS": 1024,

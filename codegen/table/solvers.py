@@ -86,7 +86,6 @@ NORMAL = (
         "Solves small normal equations, and estimates their condition number",
         *(*numbers("size", "sides", "width"), *pointers("d", "moments", "probes", "misfits")),
         *(*pointers(STORAGE, "x"), *_CONDITION),
-        registers=_FEW_REGISTERS,
     ),
     forwarding(
         "chain_residuals",
@@ -103,9 +102,8 @@ CHOLESKY = (
     _kernel(
         "factor_small",
         "cholesky.cuh",
-        "Overwrites the lower half of a small matrix with Cholesky's factor",
-        *(*_BORDERED, *pointers(STORAGE, "matrix"), *_FAILURE),
-        registers=_FEW_REGISTERS,
+        "Cholesky's factor of a small matrix, and its condition number",
+        *(*numbers("size"), *matrix("a"), *pointers(STORAGE, "probes", "factor"), *_CONDITION),
     ),
     _kernel(
         "attach_probes",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...generated.records import MOST_ELIMINATED, PROBES, THREADS
+from ...generated.records import MOST_DEFINITE, PROBES, THREADS
 from ..array import Array
 from ..dtypes import INT32, ElementType
 from ..forms import dense_form
@@ -11,12 +11,11 @@ from ..launch import Address
 from ..loader import BUILT_IN
 from ..plan import Planner
 from ..planning.copies import add_copy
-from ..planning.matrices import launch_limit
+from ..planning.matrices import launch_limit, matrix_arguments
 from ..planning.regions import Region
 from ..shapes import ceil_div, round_up
-from .conditions import Solution, add_estimate, judged
+from .conditions import Solution, add_estimate, condition_cell, judged
 from .factorisations import BY_COLUMNS, require_addressable, workspace_for
-from .systems import lone_block
 
 # In cells. Aligned columns suit cuSOLVER's products.
 _PITCH_UNIT = 32
@@ -31,6 +30,11 @@ def factor_cholesky(name: str, a: Array) -> Solution:
         require_addressable(name, pitch * (size + PROBES))
         matrix = Region.given(planner, a._form)
         factor = planner.new_array(dense_form(a.context, element, a.shape, BY_COLUMNS))
+        if size + PROBES <= MOST_DEFINITE:
+            given = matrix_arguments("a", matrix) | {"condition": condition_cell(a.context)}
+            signature = BUILT_IN.signature("factor_small", element)
+            planner.launch(signature, 1, size=size, probes=probes, factor=factor, **given)
+            return factor
         bordered, failure = (
             planner.scratch(element, pitch * (size + PROBES)),
             planner.scratch(INT32, 1),
@@ -44,7 +48,7 @@ def factor_cholesky(name: str, a: Array) -> Solution:
             )
 
         add_copy(planner, a.shape, matrix, Region(bordered, element, (1, pitch), 0))
-        blocks = ceil_div((size + PROBES) * PROBES, THREADS)
+        blocks = ceil_div(size + PROBES, THREADS)
         launch("attach_probes", blocks, probes=probes, squares=squares)
         _add_factor(planner, element, size + PROBES, pitch, bordered, failure)
         blocks = launch_limit(planner, size)
@@ -58,11 +62,6 @@ def factor_cholesky(name: str, a: Array) -> Solution:
 def _add_factor(
     planner: Planner, element: ElementType, size: int, pitch: int, matrix: Address, failure: Address
 ) -> None:
-    block = lone_block(planner.context, size, size * size * element.size)
-    if block and size <= MOST_ELIMINATED + PROBES:
-        signature = BUILT_IN.signature("factor_small", element)
-        planner.launch(signature, 1, block, size=size, pitch=pitch, matrix=matrix, failure=failure)
-        return
     lower, potrf = wrappers("cublas").FILL_MODE_LOWER, wrappers("cusolver", element).potrf
     workspace = workspace_for(planner, element, "potrf", lower, size, 0, pitch)
     planner.call("cusolver", potrf, lower, size, matrix, pitch, *workspace, failure)

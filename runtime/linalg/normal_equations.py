@@ -6,8 +6,9 @@ problem digits to spare. A float64 one is refined once, from its residuals.
 
 from __future__ import annotations
 
-from ...generated.records import PACKET_BYTES, PROBES, TILE
+from ...generated.records import PACKET_BYTES, PROBES, THREADS, TILE
 from ..array import Array
+from ..devices.base import Block
 from ..dtypes import FLOAT64
 from ..forms import dense_form
 from ..launch import Address, Fixed
@@ -20,10 +21,10 @@ from ..planning.regions import Region
 from ..planning.tiling import tile_side, tiling_of
 from ..shapes import round_up
 from .conditions import condition_cell, judged
-from .systems import lone_block
 
-# Of the scaled products. Times float64's epsilon, it is half of float32's.
-MOST_CONDITION = 2.0**28
+# Of a with scaled columns. Its square times float64's epsilon is half of float32's.
+MOST_CONDITION = 2.0**14
+_DECLARED_BYTES = 4 << 10
 # The refinement reads a once for each right-hand side.
 _MOST_REFINED_SIDES = 8
 
@@ -34,10 +35,9 @@ def solve_normal(a: Array, b: Array) -> Array | None:
     sides, refines = b._form.size // rows, element is FLOAT64
     # The kernel copies both side by side, in whole packets.
     width = round_up(size, PACKET_BYTES // element.size) + sides
-    columns = size + sides + PROBES
-    block = lone_block(context, columns, size * (columns + 2) * FLOAT64.size)
-    most_sides = _MOST_REFINED_SIDES if refines else TILE
-    if not (block and 0 < sides <= most_sides and size <= rows and width <= TILE):
+    block = Block(THREADS, (size | 1) * (size + sides + PROBES + 1) * FLOAT64.size)
+    fits = width <= TILE and block.shared_bytes <= context.device.shared_bytes - _DECLARED_BYTES
+    if not (fits and size <= rows and 0 < sides <= (_MOST_REFINED_SIDES if refines else TILE)):
         return None
 
     def build(planner: Planner, probes: Address) -> Address:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from ...generated.records import MOST_ELIMINATED, MOST_THREADS, PROBES, THREADS, WARP, Scaling
 from ..array import Array
-from ..context import Context
 from ..devices.base import Block
 from ..dtypes import INT32
 from ..forms import dense_form
@@ -36,13 +35,6 @@ class Method(NamedTuple):
     unit_diagonal: bool = False
     rows: bool = True
     columns: bool = True
-
-
-def lone_block(context: Context, columns: int, shared_bytes: int) -> Block | None:
-    """For a kernel whose warps take the columns of a matrix in shared memory, if that fits."""
-    if shared_bytes > context.device.shared_bytes - DECLARED_BYTES:
-        return None
-    return Block(min(max(columns * WARP, THREADS), MOST_THREADS), shared_bytes)
 
 
 def solve_system(name: str, a: Array, b: Array, method: Method, lower: bool = False) -> Solution:
@@ -78,7 +70,13 @@ def _small_block(planner: Planner, scaling: Scaling, cell_bytes: int, impl: Impl
         return None
     if scaling.triangular and scaling.sides > _FEW_SIDES:
         return None
-    return lone_block(planner.context, width, size * (width + 2) * cell_bytes)
+    # Its warps take the columns.
+    block = Block(min(max(width * WARP, THREADS), MOST_THREADS), size * (width + 2) * cell_bytes)
+    return (
+        block
+        if block.shared_bytes <= planner.context.device.shared_bytes - DECLARED_BYTES
+        else None
+    )
 
 
 def _add_steps(

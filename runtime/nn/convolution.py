@@ -11,13 +11,14 @@ from ..array import Array, ArrayLike
 from ..csr import CsrMatrix
 from ..dispatch import operation
 from ..dtypes import FLOAT32, FLOAT64
+from ..forms import Form, dense_form
 from ..linalg.products import MatrixLike
 from ..operations.outcomes import Impl
 from ..operations.shape import reshape
 from ..plan import Planner
 from ..planning.layers.convolution import add_convolution, add_data_gradient
 from ..planning.layers.correlation import add_filter_gradient
-from ..planning.layers.cudnn_convolution import add_library_convolution
+from ..planning.layers.cudnn_convolution import add_library_convolution, library_order
 from ..planning.layers.finishing import Finishing, finished
 from ..planning.layers.stacked import add_mixing, add_mixing_gradient
 from ..planning.layers.windows import Windows, outputs_of
@@ -33,7 +34,7 @@ from .work import Add, Call, Route, Work
 _BRIEF = 1 << 26
 # Of a group's filters and of their cells. Tiles would be almost empty.
 _TINY_GROUP = 128
-_FEW_CHANNELS, _LARGE_PLANE, _PART_SHARE = 8, 512, 32
+_FEW_CHANNELS, _LARGE_PLANE, _PART_SHARE = 16, 512, 32
 
 
 class _Geometry(NamedTuple):
@@ -94,6 +95,14 @@ class _Geometry(NamedTuple):
         return Route("cudnn", by_cudnn) if call.element is not call.element.compute else None
 
 
+def _images(call: Call, shape: Shape, like: str, route: Route | None) -> dict[str, Form]:
+    """The result, in cuDNN's order if that is to compute it."""
+    is_cudnns = call.impl == "library" or (not call.impl and route and route.library == "cudnn")
+    form = call.forms[like]
+    order = library_order(call.element, form.shape, form.strides) if is_cudnns else None
+    return {"out": dense_form(call.context, call.element, shape, order)}
+
+
 def _forward(call: Call, activation: Any, *settings: Any) -> Work:
     geometry = _Geometry.of(call.name, call.shape("x"), call.shape("w"), *settings)
     code, how = activation_code(call.name, activation), geometry[:2]
@@ -110,9 +119,9 @@ def _forward(call: Call, activation: Any, *settings: Any) -> Work:
         with finished(planner, Finishing(t["bias"], code), t["out"], True) as product:
             add_mixing(planner, t["w"].picked([0, 1]), t["x"], product)
 
-    result, cuts = {"out": call.result(geometry.y_shape)}, {"x": 0, "out": 0}
     route = geometry.route(call, by_library, by_cublas if call.element.size == 2 else None)
-    return Work(result, by_kernel, by_library, cuts, route)
+    result = _images(call, geometry.y_shape, "x", route)
+    return Work(result, by_kernel, by_library, {"x": 0, "out": 0}, route)
 
 
 def _backward_data(call: Call, x_shape: Any, *settings: Any) -> Work:
@@ -129,9 +138,9 @@ def _backward_data(call: Call, x_shape: Any, *settings: Any) -> Work:
     def by_cublas(planner: Planner, t: dict[str, Any]) -> None:
         add_mixing(planner, t["w"].picked([1, 0]), t["dy"], t["out"])
 
-    result, cuts = {"out": call.result(geometry.x_shape)}, {"dy": 0, "out": 0}
     route = geometry.route(call, by_library, by_cublas if call.element is not FLOAT32 else None)
-    return Work(result, by_kernel, by_library, cuts, route)
+    result = _images(call, geometry.x_shape, "dy", route)
+    return Work(result, by_kernel, by_library, {"dy": 0, "out": 0}, route)
 
 
 def _backward_filter(call: Call, w_shape: Any, *settings: Any) -> Work:

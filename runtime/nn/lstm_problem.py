@@ -26,12 +26,12 @@ IMPLS = (None, "kernel", "library", *_ROUTES)
 # cuDNN. 16-bit tensor cores need more, where they can take whole packets.
 STEPWISE_FROM, NARROW_STEPWISE_FROM = 1 << 28, 1 << 32
 # From this many on, float64 tensor cores repay the conversions, if w meets enough rows.
-FLOAT64_FROM, _LEAST_FLOAT64_ROWS, _COPIES_OF_W = 1 << 28, 2048, 2
+FLOAT64_FROM, _LEAST_FLOAT64_ROWS, _COPIES_OF_W = 1 << 26, 2048, 2
 # A step keeps its gates and its two states. Its gradient needs the gates' too.
 _KEPT, _IN_BACKWARD = GATES + 2, 2 * GATES + 2
 _KEPT_SHARE = 4
-# Fewer steps do not repay the repacking of the weights, and cuDNN refuses more.
-_LEAST_LIBRARY_STEPS, _MOST_LIBRARY_STEPS = 13, 65535
+# Fewer steps, by the size of a cell, do not repay the repacking of the weights. cuDNN refuses more.
+_LEAST_LIBRARY_STEPS, _MOST_LIBRARY_STEPS = {2: 13, 4: 13, 8: 40}, 65535
 _WITH_NO_BFLOAT16 = "sm_75"
 _ROLES = {"x": Role.DATA, "w": Role.DATA, "lengths": Role.LENGTHS} | dict.fromkeys(
     ("b", "h0", "c0", "dout", "dh", "dc"), Role.OPTIONAL
@@ -83,12 +83,10 @@ def posed(
         values["w"], shapes["w"] = matrix, matrix.shape
     sizes, inputs = _sizes(name, shapes, bool(return_sequences), bool(reverse))
     element = deciding_type(_ROLES, forms, context)
-    through = FLOAT64 if _gains_by_float64(context, element, sizes, values, impl) else None
     by_library = _takes_library(name, context, element, sizes, values, training, impl)
-    route = impl if impl in _ROUTES else None
-    whole = Segment(
-        sizes, inputs, bool(return_sequences), by_library and not through, route, through
-    )
+    is_widened = not by_library and _gains_by_float64(context, element, sizes, values, impl)
+    route, through = impl if impl in _ROUTES else None, FLOAT64 if is_widened else None
+    whole = Segment(sizes, inputs, bool(return_sequences), by_library, route, through)
     problem = Problem(whole, element, *_segmenting(context, element, whole, training))
     if matrix is None:
         context.plans.keep(plan_key(values.values(), (), *options), problem)
@@ -143,7 +141,7 @@ def _gains_by_float64(
 
 def _suits_chip(context: Context, element: ElementType, sizes: Sequences) -> bool:
     on_chip = best_arrangement(context, element, sizes.samples, sizes.units, backward=False)
-    return beats_launches(on_chip, sizes)
+    return beats_launches(on_chip, sizes, backward=False)
 
 
 def _takes_library(
@@ -162,9 +160,10 @@ def _takes_library(
         return impl == "library" and sizes.samples > 0
     if not is_possible or (element.suffix, context.device.architecture) == ("b", _WITH_NO_BFLOAT16):
         return False
-    if sizes.steps < _LEAST_LIBRARY_STEPS:
+    # cuDNN's gradients of the weights are slower than the stepwise route's single products.
+    if training or sizes.steps < _LEAST_LIBRARY_STEPS[element.size]:
         return False
-    is_quick = element.size == 2 and not training and sizes.units * 2 % PACKET_BYTES == 0
+    is_quick = element.size == 2 and sizes.units * 2 % PACKET_BYTES == 0
     if step_multiplications(sizes) >= (NARROW_STEPWISE_FROM if is_quick else STEPWISE_FROM):
         return False
     return not _suits_chip(context, element, sizes) and context.handles.has("cudnn")

@@ -27,7 +27,8 @@ from .sweeps import best_sweep, fan_in
 _SMALL_LAYER = 7
 # A sweep pays more for merging large states.
 _MOST_SHORT_ROWS, _MOST_SHORT_ROWS_OF_LARGE_STATES = 40, 64
-_LEAST_LAYERS = 4
+# In a tile. It costs more instructions than a sweep, which matters for long rows of 16 bits.
+_LEAST_LAYERS, _LEAST_NARROW_ROWS = 4, 7
 
 
 def add_reduction(
@@ -60,9 +61,11 @@ def add_reduction(
         common = {"finish": finish, **{name: one.operand(sheaf.kept) for name, one in outs.items()}}
         layer = lines.length * lines.inner
         is_short = layer <= _SMALL_LAYER or (lines.length <= most_short and lines.inner >= WARP)
+        is_narrow_row = lines.inner == 1 and sweep.precision.size == 2
+        layers = _LEAST_NARROW_ROWS if is_narrow_row else _LEAST_LAYERS
         if is_whole and short and is_short:
             _add_short(planner, short, sheaf, inputs, outs, finish)
-        elif is_whole and tile and layer * _LEAST_LAYERS <= tile_capacity(tile):
+        elif is_whole and tile and layer * layers <= tile_capacity(tile):
             _add_tiles(planner, tile, sheaf, inputs, common)
         else:
             _add_sweeps(planner, sweep, sheaf, inputs, common)

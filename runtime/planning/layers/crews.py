@@ -96,7 +96,8 @@ def _in_crews(
         # The padding spreads the sums of different samples over the banks.
         pitch, sum_pitch = held.layout.pitch, GATES * own + PACKET_BYTES // size
         tray = blocks * own if backward else pitch
-        cells = (2 * pitch if backward else held.parts * sum_pitch) + tray * (1 if is_far else 2)
+        sums = held.parts * sum_pitch * (2 if link == LINK_CLUSTER else 1)
+        cells = (2 * pitch if backward else sums) + tray * (1 if is_far else 2)
         most_rows = min(THREADS // own, (device.shared_bytes - DECLARED_BYTES) // (cells * size))
         block = Block(THREADS, 0, blocks if link == LINK_CLUSTER else 1, is_far)
         at_once = min(function.resident_blocks(block), device.multiprocessors) // blocks

@@ -38,28 +38,30 @@ def symmetric_2d(planner: Planner, windows: Windows) -> Windows:
 
 
 @descriptor_cache
-def tensor_descriptor(element: ElementType, shape: Shape) -> Owner:
+def tensor_descriptor(element: ElementType, shape: Shape, order: Shape | None = None) -> Owner:
     descriptor: Owner = wrappers("cudnn").create_tensor_descriptor()
     shape = at_least_4d(shape)
     own = wrappers("cudnn", element)
-    own.set_tensor_nd_descriptor(descriptor, len(shape), shape, dense_strides(shape))
+    own.set_tensor_nd_descriptor(descriptor, len(shape), shape, dense_strides(shape, order))
     return descriptor
 
 
-def described(planner: Planner, x: Tensor, shape: Shape | None = None) -> tuple[Owner, Address]:
-    """The two arguments that stand for a compact tensor."""
+def described(
+    planner: Planner, x: Tensor, shape: Shape | None = None, order: Shape | None = None
+) -> tuple[Owner, Address]:
+    """The two arguments that stand for a compact tensor, whose `shape` may lie in an `order`."""
     planner.context.handles.require(planner.operation, "cudnn")
     require_countable(planner.operation, "a tensor", x.size)
-    return tensor_descriptor(x.element, shape or x.shape), x.address
+    return tensor_descriptor(x.element, shape or x.shape, order), x.address
 
 
 @contextmanager
 def written(
-    planner: Planner, out: Tensor, shape: Shape | None = None
+    planner: Planner, out: Tensor, shape: Shape | None = None, order: Shape | None = None
 ) -> Iterator[tuple[float, Owner, Address]]:
     """The three arguments that stand for a result: beta, its descriptor and its address."""
     with writing(planner, out, out.is_compact) as target:
-        yield float(target.accumulate), *described(planner, target, shape)
+        yield float(target.accumulate), *described(planner, target, shape, order)
 
 
 def call(planner: Planner, name: str, element: ElementType, *arguments: Any) -> None:

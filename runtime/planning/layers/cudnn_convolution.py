@@ -32,6 +32,7 @@ _DIRECTIONS = {
     "backward_data": (0, ("BWD_DATA_ALGO_1",)),
     "backward_filter": (2, ("BWD_FILTER_ALGO_1",)),
 }
+_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Choice(NamedTuple):
@@ -41,11 +42,12 @@ class Choice(NamedTuple):
 
 
 @descriptor_cache
-def _filter_descriptor(element: ElementType, shape: Shape) -> Owner:
+def _filter_descriptor(element: ElementType, shape: Shape, channels_last: bool) -> Owner:
     common, shape = wrappers("cudnn"), at_least_4d(shape)
     descriptor: Owner = common.create_filter_descriptor()
     own = wrappers("cudnn", element)
-    own.set_filter_nd_descriptor(descriptor, common.TENSOR_NCHW, len(shape), shape)
+    layout = common.TENSOR_NHWC if channels_last else common.TENSOR_NCHW
+    own.set_filter_nd_descriptor(descriptor, layout, len(shape), shape)
     return descriptor
 
 
@@ -72,12 +74,22 @@ class _Problem(NamedTuple):
     shapes: tuple[Shape, ...]
     windows: Windows
     groups: int
+    order: Shape | None
 
     def convolution(self, math: int) -> Owner:
         return _convolution_descriptor(self.element, self.windows, self.groups, math)
 
     def function(self, pattern: str) -> Any:
         return getattr(wrappers("cudnn"), pattern.format(f"convolution_{self.direction}"))
+
+
+def library_order(element: ElementType, shape: Shape, strides: Shape) -> Shape | None:
+    """How cuDNN gets all tensors, from the layout of some images. None is C order.
+
+    Its 16-bit kernels want the channels last, so images that have them there are spared two copies.
+    """
+    suits = element is not element.compute and len(shape) == len(_CHANNELS_LAST)
+    return _CHANNELS_LAST if suits and shape[1] > 1 and strides[1] == 1 < strides[3] else None
 
 
 def add_library_convolution(
@@ -91,12 +103,17 @@ def add_library_convolution(
 ) -> None:
     """The tensors come in cuDNN's order: (x, w, y), (w, dy, dx) or (x, dy, dw)."""
     shapes, element = (first.shape, second.shape, out.shape), out.element
-    problem = _Problem(direction, element, shapes, symmetric_2d(planner, windows), groups)
-    pairs = [described(planner, compact(planner, one)) for one in (first, second)]
-    with written(planner, out) as (beta, *result):
+    place = _DIRECTIONS[direction][0]
+    order = library_order(element, *(second if place == 0 else first).layout)
+    problem = _Problem(direction, element, shapes, symmetric_2d(planner, windows), groups, order)
+    *inputs, output = (one.picked(order) if order else one for one in (first, second, out))
+    pairs = [
+        described(planner, compact(planner, one), shape, order)
+        for one, shape in zip(inputs, shapes, strict=False)
+    ]
+    with written(planner, output, out.shape, order) as (beta, *result):
         descriptors, addresses = map(list, zip(*pairs, result, strict=True))
-        place = _DIRECTIONS[direction][0]
-        descriptors[place] = _filter_descriptor(element, shapes[place])
+        descriptors[place] = _filter_descriptor(element, shapes[place], bool(order))
         room = planner.context.workspace_bytes - planner.scratch_so_far
         choices = _ranked(planner, problem, descriptors)
         # If none fits, the least wasteful one tells the caller how far to cut the batch.

@@ -9,11 +9,11 @@ from typing import Any
 from ....generated.records import PHASE_APPLY, PHASE_CONCLUDE, PHASE_REDUCE, THREADS, Interleaving
 from ...loader import BUILT_IN, Signature
 from ...plan import Planner
-from ...shapes import ceil_div
+from ...shapes import ceil_div, power_above
 from .tensors import Tensor
 
 # For each thread of one block on each multiprocessor. Fewer do not repay three launches.
-LEAST_CELLS = 32
+LEAST_BYTES = 640
 
 
 def interleaving_twin(
@@ -22,7 +22,7 @@ def interleaving_twin(
     """The kernel's twin, if it suits arrays whose last axes count the lines."""
     every, name = list(arrays), f"{kernel}_interleaved"
     threads, element = planner.context.device.multiprocessors * THREADS, every[0].element
-    suits = 1 < lines <= threads and every[0].size >= threads * LEAST_CELLS
+    suits = 1 < lines <= threads and every[0].size * element.size >= threads * LEAST_BYTES
     if suits and BUILT_IN.has(name, element) and all(x.is_compact for x in every):
         return BUILT_IN.signature(name, element)
     return None
@@ -45,8 +45,11 @@ def add_interleaved(
     blocks = ceil_div(stride, block_lanes)
     states = 2 * lines + reduces * blocks * min(lines, block_lanes)
     ledger = planner.scratch_bytes(states * signature.state_bytes)
-    turns = Interleaving(cells, stride, cells // (stride * signature.packets), reduces * blocks, 0)
-    phases = [(PHASE_REDUCE, blocks)] * reduces + [(PHASE_CONCLUDE, lines), (PHASE_APPLY, blocks)]
+    abreast = power_above(ceil_div(lines, planner.context.device.multiprocessors))
+    whole_batches = cells // (stride * signature.packets)
+    turns = Interleaving(cells, stride, whole_batches, reduces * blocks, abreast, 0)
+    phases = [(PHASE_REDUCE, blocks)] * reduces
+    phases += [(PHASE_CONCLUDE, ceil_div(lines, abreast)), (PHASE_APPLY, blocks)]
     for phase, count in phases:
         planner.launch(
             signature, count, ledger=ledger, turns=turns._replace(phase=phase), **arguments

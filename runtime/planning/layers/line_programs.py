@@ -35,7 +35,7 @@ LARGEST_BLOCKS = 8
 # The largest block of held_line.cuh, whose threads have more registers, in a cluster and elsewhere.
 HELD_THREADS = (256, 512)
 # The lengths for line_stream.cuh, by the size of a cell. A warp's own loads suit longer lines.
-STREAMED_CELLS = {2: range(17, 256), 4: range(13, 256), 8: range(9, 64)}
+STREAMED_CELLS = {2: range(15, 256), 4: range(13, 256), 8: range(9, 64)}
 
 
 def add_line_program(

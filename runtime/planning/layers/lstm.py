@@ -33,9 +33,10 @@ from .tensors import (
 Route: TypeAlias = Literal["stepwise", "persistent"] | None
 # Adds launches that depend on no other branch.
 Branch: TypeAlias = Callable[[], None]
-# Nanoseconds of a step's launches, and by the size of a cell the multiplications that its product
-# does in one. It does twice as many once it has run for some time, and so fills the card.
-STEP_COST, MULTIPLICATIONS = 9000, {2: 200_000, 4: 10_000, 8: 22_000}
+# Nanoseconds of a step's launches, forward and backward, and by the size of a cell the
+# multiplications that its product does in one. It does twice as many once it has run for some time,
+# and so fills the card.
+STEP_COSTS, MULTIPLICATIONS = (9000, 11_000), {2: 200_000, 4: 10_000, 8: 22_000}
 _FILLING_TIME = 20_000
 
 
@@ -83,19 +84,19 @@ def _persistent(
             f"{planner.operation}: this device cannot hold the recurrent weights of {sizes.units} "
             'units on chip, or they are sparse. Use impl="stepwise".'
         )
-    return chosen if route or beats_launches(chosen, sizes) else None
+    return chosen if route or beats_launches(chosen, sizes, backward) else None
 
 
 def step_multiplications(sizes: Sequences) -> int:
     return sizes.samples * GATES * sizes.units**2
 
 
-def beats_launches(arrangement: Arrangement | None, sizes: Sequences) -> bool:
+def beats_launches(arrangement: Arrangement | None, sizes: Sequences, backward: bool) -> bool:
     """Whether it is faster than launches for each step, be they cuDNN's or not."""
     if arrangement is None:
         return False
     slowly = step_multiplications(sizes) / MULTIPLICATIONS[arrangement.signature.precision.size]
-    return arrangement.time < STEP_COST + min(slowly, (slowly + _FILLING_TIME) / 2)
+    return arrangement.time < STEP_COSTS[backward] + min(slowly, (slowly + _FILLING_TIME) / 2)
 
 
 def _add_step(planner: Planner, kernel: str, state: Tensor, **arguments: Any) -> None:
