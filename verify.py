@@ -14,6 +14,7 @@ from .codegen.specs.definitions import Definition
 from .codegen.specs.loading import at_users_line, loaded
 from .codegen.specs.package import render_package
 from .codegen.specs.samples import samples_of
+from .codegen.table.precisions import FLOATS
 from .codegen.targets import Target
 from .runtime import Context, PrecastError
 from .runtime.dtypes import BY_SUFFIX, ElementType, element_type
@@ -23,6 +24,7 @@ from .runtime.packages.verification import disagreement
 
 def trials(spec: Path, folder: Path, suffixes: Sequence[str]) -> Iterator[tuple[str, str | None]]:
     """Each function in each precision, with its first disagreement if it has one."""
+    every = "".join(precision.suffix for precision in FLOATS)
     with loaded(spec) as definitions:
         target = Target(render_package(definitions, folder), folder, spec)
         if differences := target.differences():
@@ -30,7 +32,7 @@ def trials(spec: Path, folder: Path, suffixes: Sequence[str]) -> Iterator[tuple[
         try:
             package = Package(_registry(folder))
             for name, definition in definitions.items():
-                built = definition.declaration.precisions if definition.declaration else "dfhb"
+                built = definition.declaration.precisions if definition.declaration else every
                 for suffix in (one for one in built if one in suffixes or not suffixes):
                     element = BY_SUFFIX[suffix]
                     # NumPy warns of each NaN and overflow, which are results like any other here.

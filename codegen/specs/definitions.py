@@ -90,14 +90,12 @@ class Definition:
 
 def _floating(value: Any) -> Any:
     """On the device, a mask or labels come as floats. NumPy would add masks with `or`."""
-    is_traced = isinstance(value, Traced)
-    kind = (
-        value.kind
-        if is_traced
-        else value.dtype.kind
-        if isinstance(value, np.ndarray | np.generic)
-        else "f"
-    )
+    if isinstance(value, Traced):
+        kind = value.kind
+    elif isinstance(value, np.ndarray | np.generic):
+        kind = value.dtype.kind
+    else:
+        return value
     return value.astype(np.float64) if kind in "biu" else value
 
 

@@ -11,7 +11,7 @@ from ..expressions import Combined, Input
 from ..model import Kernel
 from . import numpy_functions  # noqa: F401
 from .definitions import Definition
-from .graph import Extent, Graph, Node, beneath
+from .graph import Extent, Graph, Node, beneath, reduction_formulas
 from .loading import at_users_line
 from .names import c_name
 from .programs import cellwise_pass, element_of, held_pass, reducing_pass
@@ -36,10 +36,6 @@ def _trace(definition: Definition, inputs: Iterable[Input]) -> tuple[Graph, list
             [traced(graph, one).node for one in (returned if is_tuple else [returned])],
             is_tuple,
         )
-
-
-def _formulas(nodes: Iterable[Node]) -> list[Combined]:
-    return [one.formula for one in nodes if isinstance(one.formula, Combined)]
 
 
 def fuse(family: str, definition: Definition) -> tuple[list[Kernel], dict[str, Any]]:
@@ -75,7 +71,7 @@ def fuse(family: str, definition: Definition) -> tuple[list[Kernel], dict[str, A
     for number, stage in enumerate(stages_of(values), 1):
         name, is_usual = f"{family}_pass{number}", any(one in unheld for one in stage.values)
         if stage.reduced:
-            in_order = any(one.has_positions for one in _formulas(stage.reductions))
+            in_order = any(one.has_positions for one in reduction_formulas(stage.reductions))
             new = reducing_pass(name, family, stage, is_usual)
             passes.append(added(new, stage.values) | {"in_order": in_order})
         else:

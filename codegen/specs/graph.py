@@ -73,9 +73,13 @@ def has_cells(extent: Extent) -> bool:
     return any(isinstance(one, str) for one in extent)
 
 
+def reduction_formulas(nodes: Iterable[Node]) -> list[Combined]:
+    """The formulas of the reductions among the nodes."""
+    return [one.formula for one in nodes if isinstance(one.formula, Combined)]
+
+
 def fit_one_pass(reductions: Iterable[Node]) -> bool:
-    formulas = (one.formula for one in reductions if isinstance(one.formula, Combined))
-    combiners = [COMBINERS[one.combiner] for one in formulas]
+    combiners = [COMBINERS[one.combiner] for one in reduction_formulas(reductions)]
     return together(combiners).state_bytes(BY_SUFFIX["f"]) <= MOST_STATE_BYTES
 
 

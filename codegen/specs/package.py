@@ -110,29 +110,29 @@ def render_package(definitions: Mapping[str, Definition], folder: Path) -> Rende
         functions.append(_function(own, family, definition))
     operations = (Operation(one.kernels[0].family, "", tuple(one.kernels)) for one in functions)
     package = replace(PRECAST, name=name, operations=tuple(operations), libraries=())
-    templates = (one.source for one in package.kernels if isinstance(one, Handwritten))
-    folders = tuple(dict.fromkeys(Path(one).parent for one in templates))
+    handwritten = [one for one in package.kernels if isinstance(one, Handwritten)]
+    folders = tuple(dict.fromkeys(Path(one.source).parent for one in handwritten))
     if folder.resolve() in folders:
         raise GenerationError(
             f"-o: {folder} holds a template. Give the package a folder of its own."
         )
     renderer = Renderer(package, folders, own_banner)
     modules = renderer.modules()
-    for kernel in (one for one in package.kernels if isinstance(one, Handwritten)):
+    for kernel in handwritten:
         text = next(
             one.source.text for one in modules if one.name == kernel.module(kernel.variants[0])
         )
         if f"DEVICE void {kernel.symbol(kernel.variants[0])}_body(" not in text:
             raise GenerationError(f"{kernel.source} must have {{{{ signature }}}} before its body.")
     recipes = {one.name: one.recipe for one in functions}
-    registry = {"modules": modules, "format_version": FORMAT_VERSION}
     files = {
         "__init__.py": renderer.file("__init__.py", "launchers.py.j2", functions=functions),
         "registry.py": renderer.file(
             "registry.py",
             "recipes.py.j2",
             recipes=pprint.pformat(recipes, width=100, sort_dicts=False),
-            **registry,
+            modules=modules,
+            format_version=FORMAT_VERSION,
         ),
         "py.typed": f"# {own_banner('py.typed')}\n",
         **{f"{one.name}.cu": one.source.text for one in modules},

@@ -61,13 +61,12 @@ def cellwise_pass(name: str, family: str, stage: Stage) -> Kernel:
     inputs, values = stage.inputs, stage.cellwise
     kernel = cellwise_kernel(name, family, "Cellwise results", inputs, _outputs(values))
     arrays = _arrays(inputs) + len(values)
-    sized = {
-        "packets": _packets(arrays, 2),
-        "registers": _REGISTERS if arrays < 12 else ALL_REGISTERS,
-    }
+    packets, registers = _packets(arrays, 2), _REGISTERS if arrays < 12 else ALL_REGISTERS
     return replace(
         kernel,
-        variants=tuple(replace(one, **sized) for one in kernel.variants),  # type: ignore[arg-type]
+        variants=tuple(
+            replace(one, packets=packets, registers=registers) for one in kernel.variants
+        ),
         program=Program(_cell_steps(one.node for one in values)),
     )
 
