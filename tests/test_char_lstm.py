@@ -1,16 +1,16 @@
 """The example that learns a text."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
 
 from examples.char_model import CharModel
 from precast import runtime as rt
-from tests.support import ROOT, run
+from tests.commands import assert_refused, example_command
+from tests.support import run
 
-EXAMPLE = [sys.executable, ROOT / "examples/char_lstm.py"]
+EXAMPLE = example_command("char_lstm")
 SMALL = ["--steps", 60, "--batch", 2, "--length", 6, "--units", 8, "--rate", 0.05, "--sample", 12]
 TEXT = "añb\n" * 20
 
@@ -64,5 +64,4 @@ def test_it_learns_its_default_text():
 def test_it_names_what_is_wrong_with_a_file(tmp_path, content, words):
     (tmp_path / "text").write_bytes(content)
     done = run([*EXAMPLE, tmp_path / "text"], PRECAST_DEVICE="sim")
-    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
-    assert words in done.stderr
+    assert_refused(done, words)

@@ -196,7 +196,7 @@ def test_with_no_gpu_the_error_names_the_simulator():
     assert "PRECAST_DEVICE=sim" in done.stderr
 
 
-FORKING = """
+IN_CHILD = """
 import os
 from precast import runtime as rt
 
@@ -208,7 +208,8 @@ def in_child(work):
     except rt.DeviceError as error:
         print(error, flush=True)
     os._exit(0)
-
+"""
+FORKING = f"""{IN_CHILD}
 in_child(lambda: rt.ones(2).sum())
 x = rt.ones(3)
 print(float(x.sum()), flush=True)
@@ -219,9 +220,7 @@ print(float((x + x).sum()))
 
 
 def test_a_fork_while_another_thread_is_at_work_does_not_hang(device):
-    code = (
-        FORKING.partition("in_child(lambda")[0]
-        + """
+    code = f"""{IN_CHILD}
 import threading
 x, started, done = rt.ones(3), threading.Event(), threading.Event()
 threading.Thread(target=rt.capture, args=[lambda: (started.set(), done.wait())]).start()
@@ -230,7 +229,6 @@ in_child(x.sum)
 done.set()
 print(float(x.sum()))
 """
-    )
     child, parent = python(code, PRECAST_DEVICE=device).stdout.splitlines()
     assert ("spawn" in child, parent) == (True, "3.0")
 

@@ -3,7 +3,6 @@
 import importlib
 import os
 import signal
-import sys
 
 import dask.array as da
 import numpy as np
@@ -17,31 +16,16 @@ from sklearn.linear_model import LinearRegression, Ridge
 from precast import runtime as rt
 from precast.runtime import dask as scale_out
 from precast.runtime.devices.driver import Gpu
+from tests.commands import example_command
 from tests.support import ROOT, run
 
 HOST = np.random.default_rng(0).normal(size=(40, 12))
 FORMULAS = [
     *("np.exp(x) * 2 - x[0]", "x.sum()", "x.sum(axis=0)", "x.mean(axis=1)", "x.std(axis=0)"),
-    *(
-        "x.min(axis=0)",
-        "x.max()",
-        "(x > 0).sum(axis=0)",
-        "x.T @ x",
-        "x.dot(x[0])",
-        "x[3:33:2, ::-1]",
-    ),
-    *(
-        "np.where(x > 0, x, 0)",
-        "x.cumsum(axis=0)",
-        "np.concatenate([x, x])",
-        "x.reshape(20, 2, 12)",
-    ),
-    *(
-        "x.astype('float32')",
-        "np.stack([x, x]).prod(axis=0)",
-        "x[[5, 30, 1]]",
-        "x.clip(0, 1)",
-    ),
+    *("x.min(axis=0)", "x.max()", "(x > 0).sum(axis=0)", "x.T @ x", "x.dot(x[0])"),
+    *("x[3:33:2, ::-1]", "np.where(x > 0, x, 0)", "x.cumsum(axis=0)", "np.concatenate([x, x])"),
+    *("x.reshape(20, 2, 12)", "x.astype('float32')", "np.stack([x, x]).prod(axis=0)"),
+    *("x[[5, 30, 1]]", "x.clip(0, 1)"),
 ]
 
 
@@ -106,10 +90,8 @@ def test_a_cluster_grows_and_rechunks_between_its_workers(client):
 
 def test_a_fit_outlives_a_worker_that_is_killed_half_way(client, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    example, (x, y) = (
-        importlib.import_module("distributed_regression"),
-        load_diabetes(return_X_y=True),
-    )
+    example = importlib.import_module("distributed_regression")
+    x, y = load_diabetes(return_X_y=True)
     blocks, homes = example.place(client, x, y, "double"), []
 
     def on_step(_):
@@ -124,12 +106,7 @@ def test_a_fit_outlives_a_worker_that_is_killed_half_way(client, monkeypatch):
 
 
 def test_the_example_locally_and_at_an_address(client, device, tmp_path):
-    command = [
-        sys.executable,
-        ROOT / "examples/distributed_regression.py",
-        "-o",
-        tmp_path / "w.npy",
-    ]
+    command = [*example_command("distributed_regression"), "-o", tmp_path / "w.npy"]
     table = HOST * (HOST > -0.5) + 1e6 * (np.arange(12) == 3)
     sparse.save_npz(tmp_path / "x.npz", sparse.csr_array(table))
     for arguments, own_device, model in [

@@ -14,6 +14,7 @@ from precast.codegen.compilers import Nvrtc
 from precast.codegen.render import render
 from precast.codegen.table import PRECAST
 from precast.runtime.loader import BUILT_IN
+from tests.commands import gen
 from tests.support import copy_sources, run
 
 BUILT = BUILT_IN.folder
@@ -48,11 +49,8 @@ class Checkout:
     def command(self, code="from precast.cli import main; main(prog_name='gen')"):
         return [sys.executable, "-c", AS_COPY.format(root=str(self.root)) + code]
 
-    def gen(self, *arguments, fails=False, **environment):
-        done = run([*self.command(), *arguments], **{"PRECAST_DEVICE": "sim"} | environment)
-        assert "Traceback" not in done.stderr
-        assert bool(done.returncode) == fails, done.stdout + done.stderr
-        return done.stdout + done.stderr
+    def gen(self, *arguments, **options):
+        return gen(*arguments, command=self.command(), **options)
 
     def add(self, device="sim", **environment):
         """What a small program prints, or the last line of its error."""
@@ -153,7 +151,11 @@ def outdate(checkout):
     [
         (lambda checkout: (checkout.bin / "sim/binary_f.so").unlink(), "not built"),
         (lambda checkout: (checkout.bin / "sim/binary_f.json").write_text("{"), "cannot be read"),
-        (lambda c: c.edit("generated/bin/sim/binary_f.json", '"format": 1', '"format": 9'), "9"),
+        pytest.param(
+            lambda c: c.edit("generated/bin/sim/binary_f.json", '"format": 1', '"format": 9'),
+            "is in format 9",
+            id="<lambda>-9",
+        ),
         (truncate, "damaged"),
         (outdate, "stale"),
     ],
@@ -230,7 +232,11 @@ def test_a_truncated_cubin_is_refused(checkout):
 
 def test_list(checkout):
     assert "cumsum              d f h b " in checkout.gen("list")
-    assert "add" in json.dumps(json.loads(checkout.gen("list", "--json")))
+    listed = json.loads(checkout.gen("list", "--json"))
+    assert listed["operations"]["add"]["suffixes"] == list("dfhbil")
+    parameter = {"name": "y", "kind": "Operand", "element": "float32"}
+    assert parameter in listed["functions"]["add_f"]["parameters"]
+    assert listed["wrappers"]["cublas_f.gemv"] == "cublasSgemv_v2_64"
 
 
 @pytest.mark.parametrize(

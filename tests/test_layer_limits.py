@@ -176,7 +176,7 @@ def test_many_changing_calls_leave_memory_level(context, device, impl):
                 else contextlib.nullcontext()
             ):
                 if turn % 5 < 3:
-                    nn.conv(x, w, padding=turn % 5 - 1 if turn % 5 < 2 else 0, impl=impl)
+                    nn.conv(x, w, padding=-1 if turn % 5 == 0 else 0, impl=impl)
                 else:
                     nn.max_pool(x, 2, impl=impl)
         context.synchronize()

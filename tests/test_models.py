@@ -1,7 +1,6 @@
 """The examples that fit models, against scikit-learn."""
 
 import gzip
-import sys
 
 import numpy as np
 import pytest
@@ -11,7 +10,8 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
 
-from tests.support import ROOT, run
+from tests.commands import assert_refused, example_command
+from tests.support import run
 
 BANNER = "%%MatrixMarket matrix array real general"
 RNG = np.random.default_rng(0)
@@ -20,7 +20,7 @@ Y = X @ RNG.normal(size=7) + RNG.normal(3, 2, 200)
 
 
 def example(name, device, tmp_path, *arguments):
-    command = [sys.executable, ROOT / f"examples/{name}.py", *arguments, "-o", tmp_path / "w.npy"]
+    command = [*example_command(name), *arguments, "-o", tmp_path / "w.npy"]
     return run(command, PRECAST_DEVICE=device)
 
 
@@ -117,6 +117,5 @@ def test_svm_on_files(device, tmp_path, kind):
 def test_bad_files_get_a_message(tmp_path, name, file, save, words):
     save(tmp_path / file)
     done = example(name, "sim", tmp_path, tmp_path / file)
-    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
-    assert words in done.stderr
+    assert_refused(done, words)
     assert not (tmp_path / "w.npy").exists()

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import sys
 from collections import OrderedDict
 
 import numpy as np
@@ -13,9 +12,10 @@ from sklearn.datasets import load_digits
 from examples import digit_files
 from examples.lenet_model import MOMENTUM, WEIGHT_DECAY, LeNet
 from precast import runtime as rt
-from tests.support import PRECISIONS, ROOT, run
+from tests.commands import assert_refused, example_command
+from tests.support import PRECISIONS, run
 
-LENET, RESNET = ([sys.executable, ROOT / f"examples/{name}.py"] for name in ("lenet", "resnet18"))
+LENET, RESNET = example_command("lenet"), example_command("resnet18")
 DIGITS = load_digits()
 IMAGES, LABELS = DIGITS.images[:40].astype(np.uint8), DIGITS.target[:40].astype(np.uint8)
 TABLE = np.column_stack([LABELS, IMAGES.reshape(40, -1)]).astype(str).tolist()
@@ -103,8 +103,7 @@ def test_digit_files(tmp_path, name):
 def test_lenet_names_what_is_wrong_with_a_file(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     done = run([*LENET, tmp_path / name], PRECAST_DEVICE="sim")
-    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
-    assert words in done.stderr
+    assert_refused(done, words)
 
 
 def resnet_in_torch(torch):
@@ -185,5 +184,4 @@ def test_resnet_logits_match_pytorch(device, tmp_path, precision, stored, error)
 def test_resnet_names_what_is_wrong_with_its_weights(tmp_path, save, words):
     save(tmp_path / "w")
     done = run([*RESNET, "--weights", tmp_path / "w"], PRECAST_DEVICE="sim")
-    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
-    assert words in done.stderr
+    assert_refused(done, words)

@@ -32,51 +32,20 @@ CALLS = [
         for one in ("add", "multiply", "minimum")
         for way in ("reduce", "accumulate")
     ),
-    *(
-        "np.var(a=x, correction=1)",
-        "np.sum(x > 0.5, dtype=int)",
-        "np.mean(x, (0, 1), None, None, True)",
-    ),
-    *(
-        "np.where(x > 0.5, x, y)",
-        "np.clip(x, a_min=0.3, a_max=0.6)",
-        "np.round(x, 1)",
-        "np.around(x)",
-    ),
+    *("np.var(a=x, correction=1)", "np.sum(x > 0.5, dtype=int)"),
+    *("np.mean(x, (0, 1), None, None, True)", "np.where(x > 0.5, x, y)"),
+    *("np.clip(x, a_min=0.3, a_max=0.6)", "np.round(x, 1)", "np.around(x)"),
     *("np.reshape(x, (9, 1), order='F')", "np.take(x, [7, 1])", "np.take(x, [2], axis=1)"),
     *("np.expand_dims(x, (0, -1))", "np.squeeze(x[:1, None], 0)", "np.swapaxes(x[None], 0, 2)"),
-    *(
-        "np.moveaxis(x[:2, None], 0, -1)",
-        "np.matrix_transpose(x[None])",
-        "np.broadcast_to(x, (2, 3, 3))",
-    ),
-    *(
-        "np.hstack([x[0], 2.0])",
-        "np.vstack([x[0], y])",
-        "np.stack([x, y], -1)",
-        "np.all(x > 0.2, 0)",
-    ),
-    *(
-        "np.full_like(x, 2, shape=4)",
-        "np.tensordot(x[None], y, ([1], [1]))",
-        "np.linalg.norm(x, axis=0)",
-    ),
-    *("x.T.ravel()", "np.linalg.norm(x)", "np.bincount(np.argmax(x, 0))", "np.astype(x, np.int64)"),
-    *(
-        "np.zeros(2, like=x)",
-        "np.ones(3, like=x)",
-        "np.full(3, 2.0, like=x)",
-        "np.eye(3, like=x)",
-        "np.asarray(y, like=x)",
-        "np.array(x, like=x)",
-        "np.arange(3, like=x)",
-    ),
-    *(
-        "np.maximum.reduce(x, None, keepdims=True)",
-        "np.divide(x, 2, dtype=float)",
-        "y - x",
-        "y @ x",
-    ),
+    *("np.moveaxis(x[:2, None], 0, -1)", "np.matrix_transpose(x[None])"),
+    *("np.broadcast_to(x, (2, 3, 3))", "np.hstack([x[0], 2.0])", "np.vstack([x[0], y])"),
+    *("np.stack([x, y], -1)", "np.all(x > 0.2, 0)", "np.full_like(x, 2, shape=4)"),
+    *("np.tensordot(x[None], y, ([1], [1]))", "np.linalg.norm(x, axis=0)", "x.T.ravel()"),
+    *("np.linalg.norm(x)", "np.bincount(np.argmax(x, 0))", "np.astype(x, np.int64)"),
+    *("np.zeros(2, like=x)", "np.ones(3, like=x)", "np.full(3, 2.0, like=x)", "np.eye(3, like=x)"),
+    *("np.asarray(y, like=x)", "np.array(x, like=x)", "np.arange(3, like=x)"),
+    *("np.maximum.reduce(x, None, keepdims=True)", "np.divide(x, 2, dtype=float)", "y - x"),
+    "y @ x",
 ]
 
 

@@ -13,7 +13,8 @@ from precast.codegen.compilers import HostCompiler, Nvrtc
 from precast.codegen.products import Product
 from precast.codegen.render import TEMPLATES, Module
 from precast.codegen.source_map import Text
-from tests.support import GEN, ROOT, python, run
+from tests.commands import gen, output_of
+from tests.support import ROOT, python, run
 
 START = "import math\nimport numpy as np\nfrom precast.codegen import fused, kernel\n"
 DOUBLE = "@fused\ndef double(x):\n    return 2 * x\n"
@@ -35,13 +36,6 @@ print(float(my_kernels.hinge(x, -x)), my_kernels.scale(x, 2.5).numpy().tolist())
 print([one for one in ("jinja2", "precast.codegen") if one in sys.modules])
 print("nvrtc" in open("/proc/self/maps").read(), my_kernels.__file__)
 """
-
-
-def gen(*arguments, fails=False, **environment):
-    done = run([*GEN, *arguments], **{"PRECAST_DEVICE": "sim"} | environment)
-    assert "Traceback" not in done.stderr
-    assert bool(done.returncode) == fails, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 @pytest.fixture(autouse=True)
@@ -75,8 +69,7 @@ def test_a_new_project_follows_its_readme_to_a_wheel(folder, monkeypatch):
     assert "spill" not in gen("build", *own, "--arch", "sim", "--arch", "sm_90")
     assert gen("verify", *own).count("ok") == 8
     for command in (["pytest", "-q"], ["build", "--no-isolation"]):
-        done = run([sys.executable, "-m", *command], PRECAST_DEVICE="sim")
-        assert done.returncode == 0, done.stdout + done.stderr
+        output_of([sys.executable, "-m", *command], PRECAST_DEVICE="sim")
     (wheel,) = folder.glob("*/dist/*.whl")
     packed = {f"my_kernels/{one}" for one in ("py.typed", "bin/sm_90/hinge_h.cubin")}
     assert packed <= set(zipfile.ZipFile(wheel).namelist())
@@ -87,7 +80,7 @@ def test_a_wheel_runs_read_only_with_no_compiler(folder, device, monkeypatch):
     own = ("my_kernels/definitions.py", "-o", "my_kernels/my_kernels", "--precision", "f")
     architecture = "sim" if device == "sim" else "sm_75"
     gen("build", *own, "--arch", architecture, "--arch", "sm_90", CUDA_VISIBLE_DEVICES="")
-    assert not run([sys.executable, "-m", "build", "-wn", "my_kernels"]).returncode
+    output_of([sys.executable, "-m", "build", "-wn", "my_kernels"])
     site = folder / "site"
     zipfile.ZipFile(next(folder.glob("*/dist/*.whl"))).extractall(site)
     if device == "sim":

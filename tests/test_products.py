@@ -1,7 +1,7 @@
 """Products beyond their records: options, skewed rows, graphs, and inputs that broke others."""
 
 import itertools
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -227,24 +227,14 @@ def test_sparse_products_repeat_bit_for_bit(context, device, impl):
 
 
 def test_threads_share_a_context(context, device, impl):
-    wrong = []
-
     def work(k):
         with context:
             x, ones = rt.full((64, 64), k + 1, "f"), rt.ones((64, 64), "f")
             for _ in range(3 if device == "sim" else 500):
-                if not np.all(rt.matmul(x, ones, impl=impl).numpy() == 64 * (k + 1)):
-                    break
-            else:
-                wrong.remove(k)
+                assert np.all(rt.matmul(x, ones, impl=impl).numpy() == 64 * (k + 1))
 
-    wrong += range(8)
-    threads = [threading.Thread(target=work, args=(k,)) for k in range(8)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert wrong == []
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
 
 
 def test_short_threads_and_failed_calls_leak_nothing(device, impl):

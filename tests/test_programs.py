@@ -10,9 +10,10 @@ from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 
 from precast.generated import registry
+from tests.commands import assert_refused, example_command, output_of
 from tests.support import GEN, ROOT, python, run
 
-STANDARDIZE = [sys.executable, ROOT / "examples/standardize.py"]
+STANDARDIZE = example_command("standardize")
 PAGES = [
     path
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -36,8 +37,7 @@ def test_standardize_awkward_columns(device, saved, tmp_path):
     steps = np.array([0.0, 1.0, 1.0, 4.0, 9.0, 3.0, 2.0])
     table = np.stack([np.full(7, 0.1), 1e15 + steps, 1e300 * steps, 1e-300 * steps], axis=1)
     np.save(tmp_path / "x.npy", saved(table))
-    done = run([*STANDARDIZE, tmp_path / "x.npy", "-o", tmp_path / "z.npy"], PRECAST_DEVICE=device)
-    assert done.returncode == 0, done.stderr
+    output_of([*STANDARDIZE, tmp_path / "x.npy", "-o", tmp_path / "z.npy"], PRECAST_DEVICE=device)
     expected = np.stack([np.zeros(7), *[scale(steps)] * 3], axis=1)
     np.testing.assert_allclose(np.load(tmp_path / "z.npy"), expected, rtol=1e-13)
 
@@ -56,26 +56,14 @@ def test_standardize_awkward_columns(device, saved, tmp_path):
 def test_standardize_names_what_is_wrong_with_a_file(save, words, tmp_path):
     save(tmp_path / "x.npy")
     done = run([*STANDARDIZE, tmp_path / "x.npy", "--precision", "half"], PRECAST_DEVICE="sim")
-    assert done.returncode == 1
-    assert done.stderr.startswith("Error: ")
-    assert words in done.stderr
+    assert_refused(done, words)
 
 
 def test_the_benchmark_writes_json_and_a_table(device, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    arguments = [
-        "calls",
-        "--match",
-        r"^add, \d+ x \d+$",
-        "--seed",
-        1,
-        "--peer",
-        "none",
-        "-o",
-        tmp_path / "out",
-    ]
-    done = run([sys.executable, "-m", "bench", *arguments], PRECAST_DEVICE=device)
-    assert done.returncode == 0, done.stderr
+    options = ("--match", r"^add, \d+ x \d+$", "--seed", 1, "--peer", "none")
+    command = [sys.executable, "-m", "bench", "calls", *options, "-o", tmp_path / "out"]
+    output_of(command, PRECAST_DEVICE=device)
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert [(one["precision"], one["listed"]) for one in results] == [
         (suffix, listed) for suffix in "fd" for listed in (True, False)
@@ -87,8 +75,7 @@ def test_the_sweep_takes_every_operation_and_agrees_with_pytorch(tmp_path, monke
     pytest.importorskip("torch")
     monkeypatch.chdir(ROOT)
     options = ("--precision", "f", "--peer", "torch", "-o", tmp_path / "out")
-    done = run([sys.executable, "-m", "bench", "sweep", "growth", *options], PRECAST_DEVICE="sim")
-    assert done.returncode == 0, done.stderr
+    output_of([sys.executable, "-m", "bench", "sweep", "growth", *options], PRECAST_DEVICE="sim")
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     compared = {re.split("[ ,]", one["work"])[0] for one in results if "PyTorch" in one["times"]}
     grown = {re.split("[ ,]", one["work"])[0] for one in results if one["group"] == "growth"}
@@ -120,5 +107,4 @@ def test_the_page_on_own_kernels(device, tmp_path, monkeypatch):
         [*GEN, "verify", "scaling.py", "-o", "myscaling"],
         [sys.executable, "use.py"],
     ]:
-        done = run(command, PRECAST_DEVICE=device)
-        assert done.returncode == 0, done.stdout + done.stderr
+        output_of(command, PRECAST_DEVICE=device)

@@ -14,24 +14,14 @@ from precast import runtime as rt
 from precast.generated import registry
 from precast.runtime.dispatch import OPERATIONS
 from precast.runtime.loader import BUILT_IN
-from tests.support import ROOT, copy_sources, run
+from tests.commands import output_of
+from tests.support import ROOT, copy_sources
 
 # Each part of the runtime may use only those before it.
 RUNTIME_LAYERS = [
     *("errors", "dtypes", "shapes", "dispatch", "dlpack", "devices", "loader", "faults", "stats"),
-    *(
-        "memory",
-        "handles",
-        "context",
-        "graphs",
-        "forms",
-        "methods",
-        "array",
-        "csr",
-        "launch",
-        "plan",
-    ),
-    *("planning", "operations", "sparse", "linalg", "matrices", "random", "nn", "packages"),
+    *("memory", "handles", "context", "graphs", "forms", "methods", "array", "csr", "launch"),
+    *("plan", "planning", "operations", "sparse", "linalg", "matrices", "random", "nn", "packages"),
     *("protocols", "lookup", "doctor", "dask", "torch"),
 ]
 
@@ -85,22 +75,18 @@ def source(tmp_path):
     return folder
 
 
-def must(command, **environment):
-    done = run(command, **environment)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def packed(source, kind):
-    must([sys.executable, "-m", "build", f"--{kind}", "--no-isolation", source])
+    output_of([sys.executable, "-m", "build", f"--{kind}", "--no-isolation", source])
     return next(source.glob("dist/*"))
 
 
 def installed(what, site):
     """The environment in which this copy is `precast`."""
     options = ("--no-deps", "--no-build-isolation", "--no-index", "--target", site)
-    must([sys.executable, "-m", "pip", "install", *options, what])
-    where = must([sys.executable, "-P", "-c", "import precast.cli as x; print(x)"], PYTHONPATH=site)
+    output_of([sys.executable, "-m", "pip", "install", *options, what])
+    where = output_of(
+        [sys.executable, "-P", "-c", "import precast.cli as x; print(x)"], PYTHONPATH=site
+    )
     assert str(site) in where
     return {"PYTHONPATH": site}
 
@@ -119,7 +105,7 @@ def test_it_installs_elsewhere_builds_and_runs_an_example(source, tmp_path, monk
     monkeypatch.chdir(source)
     if kind == "git":
         for command in ("init", "add .", "-c user.name=a -c user.email=a@a commit -m a"):
-            must(["git", *command.split()])
+            output_of(["git", *command.split()])
     monkeypatch.chdir(tmp_path)
     site = tmp_path / "site"
     environment = installed(
@@ -128,9 +114,9 @@ def test_it_installs_elsewhere_builds_and_runs_an_example(source, tmp_path, monk
     # All but one module are as the checkout built them, which saves a minute.
     others = shutil.ignore_patterns("sums_d.*")
     shutil.copytree(BUILT_IN.folder / "sim", site / "precast/generated/bin/sim", ignore=others)
-    assert "Compiled 1 of" in must([site / "bin/gen", "build", "--arch", "sim"], **environment)
+    assert "Compiled 1 of" in output_of([site / "bin/gen", "build", "--arch", "sim"], **environment)
     example = [sys.executable, source / "examples/standardize.py"]
-    assert "Constant columns: 3." in must(example, PRECAST_DEVICE="sim", **environment)
+    assert "Constant columns: 3." in output_of(example, PRECAST_DEVICE="sim", **environment)
 
 
 def test_a_wheel_made_after_a_build_needs_none(source, tmp_path, device):
@@ -146,7 +132,7 @@ def test_a_wheel_made_after_a_build_needs_none(source, tmp_path, device):
     )
     environment = installed(packed(source, "wheel"), tmp_path / "site")
     example = [sys.executable, source / "examples/standardize.py"]
-    assert "Constant columns: 3." in must(example, PRECAST_DEVICE=device, **environment)
+    assert "Constant columns: 3." in output_of(example, PRECAST_DEVICE=device, **environment)
 
 
 def test_the_page_of_operations_has_each_with_its_signature_and_precisions():

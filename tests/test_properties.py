@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as hnp
 
 from precast import runtime as rt
 from tests.records import RECORDS
+from tests.records.checking import COUNTING
 from tests.support import PRECISIONS, assert_matches, rounded
 
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]
@@ -85,7 +86,7 @@ def test_reductions(context, data, name, dtype, shape, keepdims):
     assume(0 not in shape or name not in ("min", "max", "argmax"))
     x, device_x = data.draw(views(shape, dtype))
     result = getattr(rt, name)(device_x, axis=axis, keepdims=keepdims)
-    own = np.dtype(np.int64) if name in ("argmax", "count_nonzero") else dtype
+    own = np.dtype(np.int64) if name in COUNTING else dtype
     check(name, result, own, x, axis=axis, keepdims=keepdims)
 
 

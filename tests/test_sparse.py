@@ -1,6 +1,8 @@
 """CSR matrices: where they come from, what is done with them, and where they go."""
 
 import copy
+import dataclasses
+import inspect
 import itertools
 import operator
 import pickle
@@ -164,10 +166,10 @@ def test_reductions_count_implicit_zeros(context, name, dtype):
         host_matrix(3, 700, 0.95),
         np.zeros((2, 3)),
     ]
+    record = dataclasses.replace(RECORDS[name], zero_signs=False)
     for host, axis, layout in itertools.product(hosts, (None, 0, -1), ("plain", "transposed")):
-        record = RECORDS[name]
         call = Call(host.view(Sparse), axis=axis, keepdims=layout == "plain")
-        check(record.__class__(**vars(record) | {"zero_signs": False}), call, dtype, (layout,))
+        check(record, call, dtype, (layout,))
 
 
 def test_reductions_see_stored_zeros_and_take_options(context):
@@ -185,10 +187,7 @@ def test_reductions_see_stored_zeros_and_take_options(context):
 
 @pytest.mark.parametrize("record", CELLWISE, ids=lambda record: record.name)
 def test_cellwise_keeps_the_pattern_where_zero_stays_zero(context, record):
-    arrays = sum(
-        name not in ("out", "decimals")
-        for name in record.function.__code__.co_varnames[: record.function.__code__.co_argcount]
-    )
+    arrays = len(inspect.signature(record.function).parameters.keys() - {"out", "decimals"})
     host = host_matrix(5, 7, 0.5)
     for place_of_matrix, number in itertools.product(
         range(record.name == "axpy", arrays), (0.0, 2.0, np.inf)

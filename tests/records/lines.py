@@ -144,7 +144,7 @@ LINES = [
     reduction("max", np.max, of_nothing=False, zero_signs=False),
     reduction("argmin", over_several_axes(np.argmin), of_nothing=False),
     reduction("argmax", over_several_axes(np.argmax), of_nothing=False),
-    reduction("count_nonzero", count_nonzero_reference, centre=None),
+    reduction("count_nonzero", count_nonzero_reference),
     scan("cumsum", CUMSUM, 4, scale=on_magnitudes(CUMSUM)),
     scan("cumprod", CUMPROD, 2, centre=1.0, scale=product_scale(CUMPROD)),
     scan("cummin", accumulated(np.minimum), zero_signs=False),
