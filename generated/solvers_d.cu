@@ -89,18 +89,19 @@ KERNEL(255) fold_rows_d(
   fold_rows(folding, a, a_strides, b, b_strides, factors);
 }
 
-// Solves small normal equations, and estimates their condition number.
+// Solves small normal equations, and estimates how far their rounding errors grow.
 KERNEL(255) solve_normal_d(
     u32 size,
     u32 sides,
     u32 width,
+    u32 roundings,
     double* moments,
     double* probes,
     double* misfits,
     double* x,
-    double* condition) {
+    double* growth) {
   await_previous_kernel();
-  solve_normal(size, sides, width, moments, probes, misfits, x, condition);
+  solve_normal(size, sides, width, roundings, moments, probes, misfits, x, growth);
 }
 
 // Each block's part of x^T (w - x v).

@@ -102,18 +102,19 @@ KERNEL(255) multiply_diagonal_in_double_f(
   multiply_diagonal(tiling, x, x_strides, x_width, y, y_strides, y_width, parts);
 }
 
-// Solves small normal equations, and estimates their condition number.
+// Solves small normal equations, and estimates how far their rounding errors grow.
 KERNEL(255) solve_normal_f(
     u32 size,
     u32 sides,
     u32 width,
+    u32 roundings,
     double* moments,
     double* probes,
     double* misfits,
     float* x,
-    double* condition) {
+    double* growth) {
   await_previous_kernel();
-  solve_normal(size, sides, width, moments, probes, misfits, x, condition);
+  solve_normal(size, sides, width, roundings, moments, probes, misfits, x, growth);
 }
 
 // Cholesky's factor of a small matrix, and its condition number.

@@ -8,10 +8,11 @@
 constexpr double LEAST_MOMENT = 1e-200, MOST_MOMENT = 1e200;
 
 // `moments` has the products of `width` columns with each other: first a's, and last b's. Given
-// `misfits`, a^T (b - a x) with a row for each side, it corrects x. `condition` is that of a.
+// `misfits`, a^T (b - a x) with a row for each side, it corrects x. Otherwise it estimates the
+// products' condition number, and gives as `growth` that times the `roundings` in each product.
 template <class T>
-DEVICE void solve_normal(u32 size, u32 sides, u32 width, const double* moments,
-                         const double* probes, const double* misfits, T* x, double* condition) {
+DEVICE void solve_normal(u32 size, u32 sides, u32 width, u32 roundings, const double* moments,
+                         const double* probes, const double* misfits, T* x, double* growth) {
   // The factor is bordered by the sides, and those by the probes, as in cholesky.cuh.
   const u32 pitch = size | 1, probes_row = size + sides;
   double *const factor = launch_memory<double>(), *const solved = factor + probes_row * pitch;
@@ -56,7 +57,9 @@ DEVICE void solve_normal(u32 size, u32 sides, u32 width, const double* moments,
     }
   }
   if (misfits) return;
-  estimate_condition(size, squares, solved, condition);
+  double of_factor;
+  estimate_condition(size, squares, solved, &of_factor);
   for (const bool one : is_ordinary) is_sound &= one;
-  if (threadIdx.x == 0 && !is_sound) *condition = bit_cast<float>(~0u);
+  if (threadIdx.x == 0)
+    *growth = is_sound ? of_factor * of_factor * roundings : bit_cast<float>(~0u);
 }

@@ -102,6 +102,16 @@ def place(host, layout="plain"):
     return rt.asarray(np.array(host, order="C"), host.dtype)
 
 
+def host_matrix(rows, columns, density=0.3, seed=0):
+    rng = np.random.default_rng([seed, rows, columns])
+    return rng.integers(-8, 9, (rows, columns)) * (rng.random((rows, columns)) < density) / 4
+
+
+def both_ways(host, dtype=None):
+    """The matrix stored by rows, and as the view of its transpose."""
+    return rt.to_csr(host, dtype), rt.to_csr(host.T, dtype).T
+
+
 def is_evicted(x):
     return not x._buffer.address
 
@@ -123,5 +133,5 @@ def copy_sources(target):
     skipped = shutil.ignore_patterns("bin", "__pycache__")
     for folder in ("codegen", "generated", "runtime", "templates"):
         shutil.copytree(ROOT / folder, target / folder, ignore=skipped)
-    for name in ("cli.py", "dask_plugin.py", "verify.py", "py.typed"):
-        shutil.copy(ROOT / name, target)
+    for path in (*ROOT.glob("*.py"), ROOT / "py.typed"):
+        shutil.copy(path, target)

@@ -129,6 +129,8 @@ def test_batch_norm_keeps_16_bit_input_beside_float32_parameters(context):
     y, saved = nn.batch_norm(x, ones, ones, None, None, True)
     types = [one.dtype for one in (y, *nn.batch_norm_backward(y, x, ones, saved))]
     assert types == [np.float16, np.float16, np.float32, np.float32]
+    wide = rt.ones(3, "d")
+    assert nn.batch_norm(x, np.ones(3), None, wide, wide, False)[0].dtype == np.float16
 
 
 def test_batch_norm_survives_cancellation(context):
@@ -143,8 +145,6 @@ def test_batch_norm_survives_cancellation(context):
 def test_an_outlier_costs_batch_norm_no_digits(context, spot):
     (x,) = drawn(np.float32, (4, 1, 1024))
     x.flat[spot], ones = 1e6, np.ones(1)
-    y, _ = nn.batch_norm(rt.asarray(x, "f"), ones, 0 * ones, rt.zeros(1), rt.ones(1), False)
-    assert y.dtype == np.float32
     y, _ = nn.batch_norm(rt.asarray(x, "f"), None, None, None, None, True)
     np.testing.assert_allclose(y.numpy(), reference.batch_norm(x, ones, 0 * ones), 1e-6)
     x.flat[spot] = INF

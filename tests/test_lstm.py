@@ -13,8 +13,7 @@ from precast.runtime import nn
 from precast.runtime.devices.base import Function
 from precast.runtime.planning.layers import crews
 from tests.records.layer_references import slopes
-from tests.support import KIB, LAYOUTS, place, rounded
-from tests.test_sparse import both_ways
+from tests.support import KIB, LAYOUTS, both_ways, place, rounded
 
 # (N, T, D, M). The simulator's persistent route is one block, which holds 64 units.
 SMALL = [(1, 1, 1, 1), (1, 3, 5, 1), (20, 13, 50, 10), (7, 4, 3, 29)]

@@ -18,7 +18,7 @@ in_double_and_single = pytest.mark.parametrize("suffix", "df")
 def method(request, monkeypatch):
     """Well-conditioned problems would never reach the QR kernel."""
     if request.param == "qr":
-        monkeypatch.setattr(normal_equations, "MOST_CONDITION", 0)
+        monkeypatch.setattr(normal_equations, "MOST_GROWTH", 0)
 
 
 def normal(*shape, seed=0):
@@ -112,8 +112,27 @@ def test_normal_equations_serve_only_where_they_lose_nothing(context, device, dt
         condition = np.linalg.cond(a) if dtype == np.float64 else 1
         assert_near(rt.lstsq(a, b), exact, dtype, condition / 8)
         routes.append("fold_rows" in planned)
-    # The products of seven columns are near the limit.
-    assert (routes[:5], routes[6:]) == ([False] * 5, [True] * 2)
+    assert (routes[:3], routes[5:]) == ([False] * 3, [True] * 3)
+
+
+@in_double_and_single
+@pytest.mark.parametrize("year", [9.1, 60.1, 300.1, 2019.1])
+def test_columns_of_few_values_cost_lstsq_no_digits(context, device, dtype, year):
+    """An intercept and one of two years. The roundings in their long sums do not cancel."""
+    years = year + np.random.default_rng(0).integers(
+        2, size=100_000 if device == "sim" else 2 << 20
+    )
+    a = np.column_stack([np.ones(len(years)), years]).astype(dtype)
+    b = (a @ [3.3, 0.7]).astype(dtype)
+    exact = exact_least_squares(a, b[:, None])[:, 0].astype(float)
+    assert_near(rt.lstsq(a, b), exact, dtype, year if dtype == np.float64 else 1 / 4)
+
+
+@pytest.mark.parametrize(("shape", "limit"), [((100_000, 2), 3_600_000), ((200, 40), 180_000)])
+def test_lstsq_needs_little_room_beside_its_operands(make_context, shape, limit):
+    make_context(memory_limit=limit)
+    a, b = normal(*shape), normal(shape[0], 2, seed=1)
+    assert_near(rt.lstsq(a, b), np.linalg.lstsq(a, b)[0], np.float64, 10)
 
 
 @in_double_and_single

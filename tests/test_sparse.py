@@ -18,22 +18,22 @@ from tests.records import RECORDS
 from tests.records.cellwise import CELLWISE
 from tests.records.checking import check
 from tests.records.record import Call, Sparse
-from tests.support import KIB, LAYOUTS, PRECISIONS, ROOT, assert_matches, evict_all, place
+from tests.support import (
+    KIB,
+    LAYOUTS,
+    PRECISIONS,
+    ROOT,
+    assert_matches,
+    both_ways,
+    evict_all,
+    host_matrix,
+    place,
+)
 
 REDUCTIONS = [
     *("sum", "sum_squares", "mean", "min", "max", "prod", "var", "std"),
     *("count_nonzero", "argmin", "argmax"),
 ]
-
-
-def host_matrix(rows, columns, density=0.3, seed=0):
-    rng = np.random.default_rng([seed, rows, columns])
-    return rng.integers(-8, 9, (rows, columns)) * (rng.random((rows, columns)) < density) / 4
-
-
-def both_ways(host, dtype=None):
-    """The matrix stored by rows, and as the view of its transpose."""
-    return rt.to_csr(host, dtype), rt.to_csr(host.T, dtype).T
 
 
 def assert_holds(matrix, expected, tidy=False):

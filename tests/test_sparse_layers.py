@@ -9,8 +9,7 @@ import pytest
 from precast import runtime as rt
 from precast.runtime import nn
 from tests.records import layer_references as reference
-from tests.support import assert_matches
-from tests.test_sparse import both_ways, host_matrix
+from tests.support import assert_matches, both_ways, host_matrix
 
 
 def eighths(*shape):

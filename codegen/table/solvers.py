@@ -83,9 +83,10 @@ NORMAL = (
     _kernel(
         "solve_normal",
         "normal_equations.cuh",
-        "Solves small normal equations, and estimates their condition number",
-        *(*numbers("size", "sides", "width"), *pointers("d", "moments", "probes", "misfits")),
-        *(*pointers(STORAGE, "x"), *_CONDITION),
+        "Solves small normal equations, and estimates how far their rounding errors grow",
+        *numbers("size", "sides", "width", "roundings"),
+        *pointers("d", "moments", "probes", "misfits"),
+        *(*pointers(STORAGE, "x"), *pointers("d", "growth")),
     ),
     forwarding(
         "chain_residuals",

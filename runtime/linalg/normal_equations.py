@@ -6,7 +6,7 @@ problem digits to spare. A float64 one is refined once, from its residuals.
 
 from __future__ import annotations
 
-from ...generated.records import PACKET_BYTES, PROBES, THREADS, TILE
+from ...generated.records import PACKET_BYTES, PROBES, THREADS, TILE, WARP
 from ..array import Array
 from ..devices.base import Block
 from ..dtypes import FLOAT64
@@ -15,15 +15,17 @@ from ..launch import Address, Fixed
 from ..loader import BUILT_IN
 from ..plan import Planner
 from ..planning.chains import add_chain
-from ..planning.matrices import Outcome, as_column, scratch_region
+from ..planning.matrices import Outcome, as_column, scratch_region, spare_bytes
 from ..planning.products import add_diagonal
 from ..planning.regions import Region
 from ..planning.tiling import tile_side, tiling_of
 from ..shapes import round_up
 from .conditions import condition_cell, judged
 
-# Of a with scaled columns. Its square times float64's epsilon is half of float32's.
-MOST_CONDITION = 2.0**14
+# The scaled products' condition number, times the roundings in each. Columns of a few values make
+# those all lean one way. Up to here they cost a float32 result at most its last bit, and the
+# refinement squares what they cost a float64 one.
+MOST_GROWTH = 2.0**30
 _DECLARED_BYTES = 4 << 10
 # The refinement reads a once for each right-hand side.
 _MOST_REFINED_SIDES = 8
@@ -37,6 +39,9 @@ def solve_normal(a: Array, b: Array) -> Array | None:
     width = round_up(size, PACKET_BYTES // element.size) + sides
     block = Block(THREADS, (size | 1) * (size + sides + PROBES + 1) * FLOAT64.size)
     fits = width <= TILE and block.shared_bytes <= context.device.shared_bytes - _DECLARED_BYTES
+    # Each warp's sums, and for the refinement a copy of a right-hand side.
+    cells = THREADS // WARP * width**2 + (refines and b._form.strides[0] != 1) * rows
+    fits = fits and cells * FLOAT64.size <= spare_bytes(context)
     if not (fits and size <= rows and 0 < sides <= (_MOST_REFINED_SIDES if refines else TILE)):
         return None
 
@@ -47,7 +52,7 @@ def solve_normal(a: Array, b: Array) -> Array | None:
             right, x = as_column(right), as_column(x)
         moments, side = scratch_region(planner, FLOAT64, (width, width)), tile_side(width, TILE)
         tiling = tiling_of(width, width)._replace(depth=rows, height=side, width=side)
-        add_diagonal(planner, tiling, matrix, Outcome(moments), (size, right, sides))
+        roundings = add_diagonal(planner, tiling, matrix, Outcome(moments), (size, right, sides))
 
         def add_solution(misfits: Address | Fixed) -> None:
             planner.launch(
@@ -57,11 +62,12 @@ def solve_normal(a: Array, b: Array) -> Array | None:
                 size=size,
                 sides=sides,
                 width=width,
+                roundings=roundings + size,
                 moments=moments.address,
                 probes=probes,
                 misfits=misfits,
                 x=x.address,
-                condition=condition_cell(context),
+                growth=condition_cell(context),
             )
 
         add_solution(Fixed(0))
@@ -74,5 +80,5 @@ def solve_normal(a: Array, b: Array) -> Array | None:
             add_solution(misfits.address)
         return result.address
 
-    x, condition = judged(("lstsq", "normal", a._form, b._form), build, a, b, element=FLOAT64)
-    return x if condition <= MOST_CONDITION else None
+    x, growth = judged(("lstsq", "normal", a._form, b._form), build, a, b, element=FLOAT64)
+    return x if growth <= MOST_GROWTH else None

@@ -61,4 +61,4 @@ def is_addressable(rows: int, columns: int, x: Region) -> bool:
 
 
 def workspace_bytes(planner: Planner) -> int:
-    return max(min(_WORKSPACE_BYTES, spare_bytes(planner)), _LEAST_WORKSPACE_BYTES)
+    return max(min(_WORKSPACE_BYTES, spare_bytes(planner.context)), _LEAST_WORKSPACE_BYTES)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...generated import records
 from ...generated.records import PACKET_BYTES, Strides
+from ..context import Context
 from ..dtypes import ElementType
 from ..loader import BUILT_IN
 from ..plan import Planner
@@ -78,8 +79,8 @@ def add_compact_copy(planner: Planner, shape: Shape, x: Region, unit: int = 1) -
     return copy
 
 
-def spare_bytes(planner: Planner) -> int:
-    return min(_MOST_SPARE_BYTES, planner.context.memory.store.limit // _SPARE_SHARE)
+def spare_bytes(context: Context) -> int:
+    return min(_MOST_SPARE_BYTES, context.memory.store.limit // _SPARE_SHARE)
 
 
 def add_outcome(planner: Planner, shape: Shape, product: Source, outcome: Outcome) -> None:

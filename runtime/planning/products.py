@@ -153,10 +153,10 @@ def add_diagonal(
     x: Region,
     outcome: Outcome,
     beside: tuple[int, Region, int] | None = None,
-) -> None:
+) -> int:
     """`beside` is x's width, then a matrix that fills the last columns, and its width.
 
-    Sums have the type of the outcome's arithmetic.
+    Sums have the type of the outcome's arithmetic. Returns the most roundings that a term meets.
     """
     # As Triangle in gram.cuh.
     patches, sums = ceil_div(tiling.width, PATCH), outcome.out.element.compute
@@ -178,6 +178,7 @@ def add_diagonal(
         **matrix_arguments("y", y),
     )
     add_parts(planner, tiling, parts, outcome.arguments())
+    return ceil_div(tiling.stretch, teams) + tiling.parts
 
 
 def _add_tiles(

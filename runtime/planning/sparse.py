@@ -184,7 +184,7 @@ def add_sparse_gram(
     signature = BUILT_IN.signature("multiply_sparse", element)
     warps = planner.context.function(signature).resident_blocks() * THREADS // WARP
     most = min(
-        spare_bytes(planner) // (size * size * element.compute.size),
+        spare_bytes(planner.context) // (size * size * element.compute.size),
         entries // (size * _LEAST_SHARE),
     )
     shares = max(min(ceil_div(2 * warps, size), most), 1)

@@ -113,7 +113,7 @@ def stretched(
 
     part_bytes = teams * _part_cells(tiling) * element.compute.size
     most = max(
-        min(spare_bytes(planner) // part_bytes, depth * terms // LEAST_STRETCH),
+        min(spare_bytes(planner.context) // part_bytes, depth * terms // LEAST_STRETCH),
         ceil_div(depth, _MOST_STRETCH),
     )
     least = min(ceil_div(depth * terms, _LONGEST_SUM * teams), most)

@@ -13,7 +13,8 @@ from ...handles import wrappers
 from ...launch import Address
 from ...plan import Planner
 from ...shapes import Shape, dense_strides
-from .tensors import Tensor, require_countable, writing
+from ..copies import add_copy
+from .tensors import Tensor, copy_of, require_countable, writing
 from .windows import POINT, Windows
 
 # Plans keep their own descriptors alive, and are bounded too.
@@ -60,6 +61,12 @@ def written(
     planner: Planner, out: Tensor, shape: Shape | None = None, order: Shape | None = None
 ) -> Iterator[tuple[float, Owner, Address]]:
     """The three arguments that stand for a result: beta, its descriptor and its address."""
+    if out.accumulate and not out.is_compact:
+        # cuDNN adds to a copy, since a 16-bit result on its own would be rounded or overflow.
+        total = copy_of(planner, out)
+        yield 1.0, *described(planner, total, shape, order)
+        add_copy(planner, out.shape, total.region, out.region)
+        return
     with writing(planner, out, out.is_compact) as target:
         yield float(target.accumulate), *described(planner, target, shape, order)
 
