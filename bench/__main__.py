@@ -67,7 +67,7 @@ SWEEPS = ("sweep", "growth")
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
     default="build/benchmarks",
-    help="Write this path with .json and with .md.",
+    help="Write this path with .json, .csv and .md.",
 )
 def main(
     groups: tuple[str, ...],
@@ -104,6 +104,7 @@ def main(
 def _write(results: list[Result], setting: dict[str, str], output: Path) -> None:
     document = {"setting": setting, "results": list(map(dataclasses.asdict, results))}
     Path(f"{output}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+    Path(f"{output}.csv").write_text(report.comma_separated(results), encoding="utf-8")
     Path(f"{output}.md").write_text(report.markdown(results, setting), encoding="utf-8")
 
 

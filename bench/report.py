@@ -1,7 +1,9 @@
-"""Results as the Markdown tables of docs/benchmarks.md."""
+"""Results as the Markdown tables of docs/benchmarks.md, and as CSV."""
 
 from __future__ import annotations
 
+import csv
+import io
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -18,6 +20,23 @@ def markdown(results: Sequence[Result], setting: Mapping[str, str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def comma_separated(results: Sequence[Result]) -> str:
+    """Times are in microseconds."""
+    libraries, text = _libraries(results), io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["Work", "Type", *libraries, "Speed-up"])
+    for result in results:
+        numbers = [*map(result.times.get, libraries), result.speedup]
+        writer.writerow(
+            [result.work, result.precision, *(one and round(one, 2) for one in numbers)]
+        )
+    return text.getvalue()
+
+
+def _libraries(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys([OURS, *(name for result in results for name in result.times)]))
+
+
 def _summary(results: Sequence[Result]) -> Iterator[str]:
     if speedups := [result.speedup for result in results if result.speedup]:
         yield (
@@ -29,7 +48,7 @@ def _summary(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
-    libraries = list(dict.fromkeys([OURS, *(name for result in results for name in result.times)]))
+    libraries = _libraries(results)
     columns = ["Work", "Type", "Floor", *libraries, "Over floor", "Speed-up", "Target"]
     yield "| " + " | ".join(columns) + " |"
     yield "|---|---|" + "--:|" * (len(columns) - 3) + "---|"

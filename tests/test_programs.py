@@ -69,6 +69,8 @@ def test_the_benchmark_writes_json_and_a_table(device, tmp_path, monkeypatch):
         (suffix, listed) for suffix in "fd" for listed in (True, False)
     ]
     assert "| add, 32 x 32 | f |" in (tmp_path / "out.md").read_text()
+    first = (tmp_path / "out.csv").read_text().splitlines()[1]
+    assert first == f'"add, 32 x 32",f,{round(results[0]["times"]["Precast"], 2)},'
 
 
 def test_the_sweep_takes_every_operation_and_agrees_with_pytorch(tmp_path, monkeypatch):
