@@ -71,13 +71,14 @@ class _Trial:
 
     library: Library
     call: Call
+    inputs: list[Any]
     sample: np.ndarray[Any, Any]
 
     @classmethod
     def of(cls, library: Library, call: Call, inputs: list[Any]) -> _Trial:
         result = call()
         result = inputs[0] if result is None else result[0] if isinstance(result, tuple) else result
-        return cls(library, call, device.sample(library, library.values(result))[0])
+        return cls(library, call, inputs, device.sample(library, library.values(result))[0])
 
     def timed(self, captured: bool) -> device.Timed:
         call = self.library.capture(self.call)[0] if captured else self.call
@@ -110,9 +111,9 @@ def _rows(
         with _excused(peer, f"do {operation.name}_{suffix}"):
             tensors = supply.inputs(operation, wanted, layout)
             peers.append(_Trial.of(peer, peer_call(operation, peer, suffix, tensors), tensors))
-        is_torchs = type(peer) is Torch and peers and peers[-1].library is peer
-        if is_torchs and (call := adapter_call(operation, tensors)):
-            ours["adapter"] = _Trial.of(peer, call, tensors)
+    for trial in peers:
+        if type(trial.library) is Torch and (call := adapter_call(operation, trial.inputs)):
+            ours["adapter"] = _Trial.of(trial.library, call, trial.inputs)
     notes = [
         f"{peer.library.name} gave another result"
         for peer in peers
