@@ -133,6 +133,11 @@ def test_batch_norm_keeps_16_bit_input_beside_float32_parameters(context):
     assert nn.batch_norm(x, np.ones(3), None, wide, wide, False)[0].dtype == np.float16
 
 
+def test_batch_norm_keeps_float32_input_beside_float64_parameters(sim):
+    x, ones = rt.ones((4, 1, 8), "f"), np.ones(1)
+    assert nn.batch_norm(x, ones, 0 * ones, rt.zeros(1), rt.ones(1), False)[0].dtype == np.float32
+
+
 def test_batch_norm_survives_cancellation(context):
     x = rt.asarray([[30001], [30002], [30003], [30004]], "f")
     y = nn.batch_norm(x, None, None, None, None, True)[0].numpy().ravel()

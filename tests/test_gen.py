@@ -151,10 +151,9 @@ def outdate(checkout):
     [
         (lambda checkout: (checkout.bin / "sim/binary_f.so").unlink(), "not built"),
         (lambda checkout: (checkout.bin / "sim/binary_f.json").write_text("{"), "cannot be read"),
-        pytest.param(
+        (
             lambda c: c.edit("generated/bin/sim/binary_f.json", '"format": 1', '"format": 9'),
             "is in format 9",
-            id="<lambda>-9",
         ),
         (truncate, "damaged"),
         (outdate, "stale"),

@@ -8,6 +8,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from precast import runtime as rt
+from precast.generated.records import MOST_DEFINITE, PROBES
 from precast.runtime.linalg import normal_equations
 from tests.support import LAYOUTS, PRECISIONS, place
 
@@ -192,6 +193,7 @@ def test_lstsq_refuses_a_lost_rank_however_many_rows(context, device, impl, dtyp
 
 
 @pytest.mark.parametrize(("suffix", "huge"), [("d", 1e200), ("f", 1e25)])
+@pytest.mark.usefixtures("method")
 def test_units_do_not_matter_to_lstsq(context, impl, dtype, huge):
     a, b, units = normal(50, 3), normal(50), np.array([huge, 1, 1 / huge])
     found = rt.lstsq((a * units).astype(dtype), b.astype(dtype), impl=impl).numpy()
@@ -269,6 +271,14 @@ def test_singular_systems(context, device, impl, dtype):
     ):
         with pytest.raises(LinAlgError, match="solve: a is singular"):
             rt.solve(np.asarray(a, dtype), np.ones(len(a), dtype), impl=impl)
+
+
+@in_double_and_single
+@pytest.mark.parametrize("n", [128, MOST_DEFINITE - PROBES])
+def test_the_largest_factors_that_need_no_library(sim, dtype, n):
+    a = with_condition(n, n, 100)
+    definite = (a.T @ a + np.eye(n) / 10).astype(dtype)
+    assert_near(rt.cholesky(definite), np.linalg.cholesky(definite.astype(float)), dtype, 10)
 
 
 def spoiled(n, row, column, value):
