@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import platform
 import re
 import sys
@@ -18,6 +16,7 @@ from precast.runtime.devices.driver import gpus
 from . import (
     adapter,
     device,
+    files,
     fused,
     graphs,
     layers,
@@ -62,13 +61,7 @@ SWEEPS = ("sweep", "growth")
 @click.option(
     "--peer", "peers", multiple=True, type=click.Choice([*PEERS, "none"]), default=tuple(PEERS)
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="build/benchmarks",
-    help="Write this path with .json, .csv and .md.",
-)
+@files.output_option
 def main(
     groups: tuple[str, ...],
     match: str,
@@ -80,6 +73,7 @@ def main(
     """Time the chosen groups of rows, by default all but the sweeps, beside the peers."""
     setting = {"Command": " ".join(["`python -m bench", *_without_output(sys.argv[1:])]) + "`"}
     setting["Python"] = platform.python_version()
+    # Now, so that a bad path costs no run.
     output.parent.mkdir(parents=True, exist_ok=True)
     results = []
     try:
@@ -94,18 +88,11 @@ def main(
         raise click.ClickException(str(error)) from error
     finally:
         if results:
-            _write(results, setting, output)
+            files.write(files.Run(results, setting), output)
     if not results:
         raise click.ClickException(f"No row matches {match!r}.")
     if any(result.notes for result in results):
         raise click.ClickException("Some results differ, or take too much memory: see the table.")
-
-
-def _write(results: list[Result], setting: dict[str, str], output: Path) -> None:
-    document = {"setting": setting, "results": list(map(dataclasses.asdict, results))}
-    Path(f"{output}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
-    Path(f"{output}.csv").write_text(report.comma_separated(results), encoding="utf-8")
-    Path(f"{output}.md").write_text(report.markdown(results, setting), encoding="utf-8")
 
 
 def _without_output(arguments: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import click
 import numpy as np
 from matplotlib import pyplot, ticker
 
-from .results import Result
+from . import files
 
 _TITLES = {
     **{"start": "Start and calls", "calls": "Start and calls", "dense": "Dense arrays"},
@@ -20,13 +19,12 @@ _TITLES = {
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@files.runs_argument
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False))
 def main(paths: tuple[Path, ...], output: str) -> None:
     """Draw a dot for each listed row's speed-up."""
     speedups = defaultdict(list)
-    for row in (row for path in paths for row in json.loads(path.read_bytes())["results"]):
-        result = Result(**row)
+    for result in (result for path in paths for result in files.read(path).results):
         if result.listed and result.speedup:
             speedups[_TITLES[result.group]].append(result.speedup)
     titles = [title for title in dict.fromkeys(_TITLES.values()) if title in speedups]

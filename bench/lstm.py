@@ -68,7 +68,8 @@ def _rows(sizes: tuple[int, ...], factors: tuple[float, float], listed: bool) ->
                 "vendor": partial(_ours, trains=trains, impl="library"),
             },
             Target("peer", factors[0]),
-            listed,
+            # The listed peer is cuDNN in a graph, so eager rows stay out of the mean.
+            listed and captured,
             compiles=False,
             lacking=("cupy",),
             group="lstm",

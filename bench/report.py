@@ -10,14 +10,40 @@ from collections.abc import Iterator, Mapping, Sequence
 from .results import OURS, Result
 
 _LEAST_SPEEDUP = 0.95
+_LISTED, _OTHERS = "Listed rows", "Other shapes"
+# Groups whose rows, where they are not listed, have a section of their own.
+_SECTIONS = {
+    "lstm": "LSTM, eager and on other shapes",
+    "adapter": "Inside PyTorch",
+    "sweep": "Every operation",
+    "growth": "Growth",
+}
+# A sweep's row names its layout and its interface last.
+_KINDS = {
+    "function": "Functions",
+    "operator": "Operators",
+    "rt.op": "`rt.op`",
+    "NumPy": "NumPy's protocols",
+    "graph": "Graphs",
+    "adapter": "The PyTorch adapter",
+    "transposed": "Transposed operands",
+    "sliced": "Sliced operands",
+    "misaligned": "Misaligned operands",
+}
 
 
 def markdown(results: Sequence[Result], setting: Mapping[str, str]) -> str:
     lines = [f"- {name}: {value}" for name, value in setting.items()]
-    for title, listed in (("Listed rows", True), ("Other shapes", False)):
-        if chosen := [result for result in results if result.listed == listed]:
-            lines += ["", f"### {title}", "", *_summary(chosen), *_table(chosen)]
+    for title in (_LISTED, _OTHERS, *_SECTIONS.values()):
+        if chosen := [result for result in results if _section(result) == title]:
+            is_sweep = title == _SECTIONS["sweep"]
+            body = _digest(chosen) if is_sweep else [*_summary(chosen), *_table(chosen)]
+            lines += ["", f"### {title}", "", *body]
     return "\n".join(lines) + "\n"
+
+
+def _section(result: Result) -> str:
+    return _LISTED if result.listed else _SECTIONS.get(result.group, _OTHERS)
 
 
 def comma_separated(results: Sequence[Result]) -> str:
@@ -37,20 +63,48 @@ def _libraries(results: Sequence[Result]) -> list[str]:
     return list(dict.fromkeys([OURS, *(name for result in results for name in result.times)]))
 
 
+def _spread(results: Sequence[Result]) -> list[str]:
+    """The count, geometric mean, median and lowest of the speed-ups, if there are any."""
+    speedups = [result.speedup for result in results if result.speedup]
+    measures = (statistics.geometric_mean, statistics.median, min)
+    return [str(len(speedups)), *(f"{one(speedups):.2f}" for one in measures)] if speedups else []
+
+
 def _summary(results: Sequence[Result]) -> Iterator[str]:
-    if speedups := [result.speedup for result in results if result.speedup]:
+    if spread := _spread(results):
+        count, mean, median, lowest = spread
         yield (
-            f"Against the fastest peer of each of {len(speedups)} rows: geometric mean "
-            f"{statistics.geometric_mean(speedups):.2f}x, "
-            f"median {statistics.median(speedups):.2f}x, lowest {min(speedups):.2f}x."
+            f"Against the fastest peer of each of {count} rows: "
+            f"geometric mean {mean}x, median {median}x, lowest {lowest}x."
         )
         yield ""
+
+
+def _digest(results: Sequence[Result]) -> Iterator[str]:
+    """The sweep's thousands of rows by kind, and then those that need a look."""
+    kinds = {"All": results}
+    for suffix in dict.fromkeys(result.precision for result in results):
+        kinds[f"In `{suffix}`"] = [one for one in results if one.precision == suffix]
+    for word, title in _KINDS.items():
+        kinds[title] = [one for one in results if word in one.work.split(", ")[-2:]]
+    yield _line(["Rows", "Count", "Geometric mean", "Median", "Lowest", "Missed"])
+    yield "|---|" + "--:|" * 5
+    for title, chosen in kinds.items():
+        if spread := _spread(chosen):
+            yield _line([title, *spread, str(sum(one.meets_target is False for one in chosen))])
+    if flagged := [one for one in results if one.meets_target is False or one.notes]:
+        yield ""
+        yield from _table(sorted(flagged, key=lambda one: one.speedup or 0))
+
+
+def _line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
     libraries = _libraries(results)
     columns = ["Work", "Type", "Floor", *libraries, "Over floor", "Speed-up", "Target"]
-    yield "| " + " | ".join(columns) + " |"
+    yield _line(columns)
     yield "|---|---|" + "--:|" * (len(columns) - 3) + "---|"
     for result in results:
         yield row(result, libraries)
@@ -66,7 +120,7 @@ def row(result: Result, libraries: Sequence[str]) -> str:
         f"{result.speedup:.2f}" if result.speedup else "",
         "; ".join(filter(None, [_verdict(result), *result.notes])),
     ]
-    return "| " + " | ".join(cells) + " |"
+    return _line(cells)
 
 
 def _time(microseconds: float | None, result: Result) -> str:
