@@ -118,7 +118,7 @@ def row(result: Result, libraries: Sequence[str]) -> str:
         *(_time(result.times.get(name), result) for name in libraries),
         f"{result.ours / result.floor:.2f}" if result.floor else "",
         f"{result.speedup:.2f}" if result.speedup else "",
-        "; ".join(filter(None, [_verdict(result), *result.notes])),
+        "; ".join(filter(None, [_marks(result), *result.notes])),
     ]
     return _line(cells)
 
@@ -131,12 +131,15 @@ def _time(microseconds: float | None, result: Result) -> str:
     return f"{microseconds:.{0 if microseconds >= 100 else 1}f}"
 
 
+def _marks(result: Result) -> str:
+    is_behind = result.speedup is not None and result.speedup < _LEAST_SPEEDUP
+    return ", ".join(filter(None, [_verdict(result), "**behind a peer**" * is_behind]))
+
+
 def _verdict(result: Result) -> str:
     if result.target is None or result.meets_target is None:
         return ""
     factor = result.target.factor
     kind = result.target.kind
     bound = _time(factor, result) if kind == "time" else f"{factor} x {kind}"
-    behind = result.speedup is not None and result.speedup < _LEAST_SPEEDUP
-    verdict = "met" if result.meets_target else "**missed**"
-    return f"{bound}: {verdict}" + (", **behind a peer**" if behind else "")
+    return f"{bound}: {'met' if result.meets_target else '**missed**'}"

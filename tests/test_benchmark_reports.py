@@ -66,6 +66,12 @@ def test_the_sweep_is_summed_up_by_kind_with_its_misses():
     assert [line.split(" | ")[0][2:] for line in lines[14:]] == [rows[2].work, rows[1].work]
 
 
+@pytest.mark.parametrize(("theirs", "mark"), [(94, "**behind a peer**"), (96, "")])
+def test_a_loss_is_marked_where_there_is_no_target(theirs, mark):
+    result = Result("dense", "add", "f", {"Precast": 100, "PyTorch": theirs})
+    assert report.row(result, []).endswith(f"| 0.{theirs} | {mark} |")
+
+
 def test_the_listed_lstm_rows_are_the_published_ones():
     page = (ROOT / "docs/benchmarks.md").read_text()
     section = page[page.index("### Listed rows") : page.index("### Other shapes")]
