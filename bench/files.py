@@ -32,14 +32,11 @@ class Run(NamedTuple):
 
 def write(run: Run, output: Path) -> None:
     document = {"setting": run.setting, "results": list(map(dataclasses.asdict, run.results))}
-    texts = {
-        "json": json.dumps(document, indent=1),
-        "csv": report.comma_separated(run.results),
-        "md": report.markdown(run.results, run.setting),
-    }
     output.parent.mkdir(parents=True, exist_ok=True)
-    for ending, text in texts.items():
-        Path(f"{output}.{ending}").write_text(text, encoding="utf-8")
+    # First, so that a fault in a report loses no times.
+    Path(f"{output}.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+    Path(f"{output}.csv").write_text(report.comma_separated(run.results), encoding="utf-8")
+    Path(f"{output}.md").write_text(report.markdown(run.results, run.setting), encoding="utf-8")
 
 
 def read(path: Path) -> Run:
