@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from .context import Context, current_context
+from .devices.base import Executable
 from .errors import DeviceError
 from .memory.buffers import Buffer, Pin
 from .memory.manager import Memory
@@ -25,9 +26,9 @@ class Graph(Generic[_Result]):
     """
 
     def __init__(self, context: Context, recording: Recording, result: _Result) -> None:
-        self.context, self.result = context, result
+        self.context, self.result, self._memory = context, result, context.memory
         self._operations, self._buffers = recording.dependencies.operations, recording.buffers
-        self._launch: Callable[[], None] | None = context.memory.despite_shortage(
+        self._executable: Executable | None = context.memory.despite_shortage(
             lambda: context.device.graph(recording.dependencies.nodes)
         )
         _blank(context, recording)
@@ -36,27 +37,33 @@ class Graph(Generic[_Result]):
 
     def replay(self) -> _Result:
         """Queues the step once, and returns `result`."""
-        context, memory = self.context, self.context.memory
-        with context.lock:
-            if self._launch is None:
+        memory = self._memory
+        with memory.lock:
+            executable = self._executable
+            if executable is None:
                 raise DeviceError("This graph is closed.")
-            if not memory.careful:
-                self._launch()
-                return self.result
-            with memory.using(()):
-                if memory.recording is not None:
-                    memory.add_to_recording(self._buffers)
-                    for operation in self._operations:
-                        memory.recording.dependencies.add(operation)
-                else:
-                    with context.running("replay"):
-                        self._launch()
+            if memory.careful:
+                self._replay_carefully(executable)
+            elif status := executable.start():
+                executable.recover(status)
             return self.result
+
+    def _replay_carefully(self, executable: Executable) -> None:
+        memory = self._memory
+        with memory.using(()):
+            if memory.recording is not None:
+                memory.add_to_recording(self._buffers)
+                for operation in self._operations:
+                    memory.recording.dependencies.add(operation)
+            else:
+                with self.context.running("replay"):
+                    if status := executable.start():
+                        executable.recover(status)
 
     def close(self) -> None:
         """Frees the graph's temporaries and unpins its arrays. `result` stays usable."""
         with self.context.lock:
-            self._launch = None
+            self._executable = None
             self._unpin()
             self._buffers.clear()
             self._operations.clear()

@@ -77,6 +77,17 @@ class Function(ABC):
     def failure(self, status: Any) -> Exception: ...
 
 
+class Executable(ABC):
+    """A graph that is ready to run."""
+
+    # Queues all the nodes, and returns a status that is false on success.
+    start: Callable[[], Any]
+
+    def recover(self, status: Any) -> None:
+        """After `start` has failed: queues the nodes in another way, or raises."""
+        raise NotImplementedError
+
+
 class Event(ABC):
     """A point in a device's stream."""
 
@@ -140,8 +151,8 @@ class Device(ABC):
     def function(self, image: Image, symbol: str) -> Function: ...
 
     @abstractmethod
-    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
-        """A call that queues all the nodes. Those that do not wait for each other may overlap."""
+    def graph(self, nodes: Sequence[Node]) -> Executable:
+        """Nodes that do not wait for each other may overlap."""
 
     @abstractmethod
     def available_bytes(self) -> int: ...

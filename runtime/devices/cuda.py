@@ -99,8 +99,8 @@ class CudaDevice(Device):
         for_hopper = int(image.target.partition("_")[2]) >= _HOPPER
         return _CudaFunction(self, symbol, kernel, loaded, for_hopper)
 
-    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
-        return CudaGraph(self.context, self.queue, nodes).launch
+    def graph(self, nodes: Sequence[Node]) -> CudaGraph:
+        return CudaGraph(self.context, self.queue, nodes)
 
     def available_bytes(self) -> int:
         return int(self.context.call(driver.cuMemGetInfo))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
@@ -45,6 +48,16 @@ def call(function: Any, *arguments: Any) -> Any:
     if status:
         raise failure(function.__name__, status)
     return results[0] if results else None
+
+
+def prepared(name: str, *handles: Any) -> Callable[[], int]:
+    """A call of the driver that returns the status as a plain integer.
+
+    cuda.bindings would convert the handles each time, and run Python code to name the status.
+    """
+    address = call(driver.cuGetProcAddress, name.encode(), _LEAST_DRIVER, 0)
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    return partial(function, *(ctypes.c_void_p.from_param(int(one)) for one in handles))
 
 
 class PrimaryContext:

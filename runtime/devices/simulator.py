@@ -16,7 +16,7 @@ from ...generated.records import PACKET_BYTES
 from ..dlpack import CPU
 from ..errors import BuildError, DeviceError
 from ..shapes import round_up
-from .base import PLAIN_BLOCK, Block, Device, Event, Function, Image, Lane, Node
+from .base import PLAIN_BLOCK, Block, Device, Event, Executable, Function, Image, Lane, Node
 
 # NaN in every precision. Not all ones, which a scan's ledger is cleared to.
 _POISON = np.frombuffer(b"\xfe\x7f", np.uint16)[0]
@@ -66,21 +66,8 @@ class Simulator(Device):
                     ) from error
         return _SimulatedFunction(self, symbol, _libraries[key][f"launch_{symbol}"])
 
-    def graph(self, nodes: Sequence[Node]) -> Callable[[], None]:
-        """The latest node that is ready goes first, so that a missing dependency shows."""
-        sorter = TopologicalSorter({number: node.after for number, node in enumerate(nodes)})
-        sorter.prepare()
-        ready: list[int] = []
-        steps: list[Callable[[object], None]] = []
-        while ready := sorted([*ready, *sorter.get_ready()]):
-            steps += nodes[ready[-1]].steps
-            sorter.done(ready.pop())
-
-        def replay() -> None:
-            for step in steps:
-                step(None)
-
-        return replay
+    def graph(self, nodes: Sequence[Node]) -> Executable:
+        return _SimulatedGraph(nodes)
 
     def available_bytes(self) -> int:
         return max(self.capacity - self._used, 0)
@@ -166,6 +153,25 @@ class Simulator(Device):
             if ctypes.string_at(guard, _GUARD_BYTES) != _INTACT_GUARD:
                 self._damage = f"A kernel wrote {side} a block of {size} bytes."
                 self.poison(guard, _GUARD_BYTES)
+
+
+class _SimulatedGraph(Executable):
+    """The latest node that is ready goes first, so that a missing dependency shows."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        sorter = TopologicalSorter({number: node.after for number, node in enumerate(nodes)})
+        sorter.prepare()
+        ready: list[int] = []
+        steps: list[Callable[[object], None]] = []
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            steps += nodes[ready[-1]].steps
+            sorter.done(ready.pop())
+
+        def start() -> None:
+            for step in steps:
+                step(None)
+
+        self.start = start
 
 
 class _SimulatedLane(Lane):

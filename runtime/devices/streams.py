@@ -12,8 +12,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from ..dlpack import LEGACY_STREAM, PER_THREAD_STREAM
-from .base import Event, Lane, Node
-from .driver import PrimaryContext, call, failure
+from .base import Event, Executable, Lane, Node
+from .driver import PrimaryContext, call, failure, prepared
 
 # Waiting for a whole context would spoil a capture that is under way on another thread.
 capture_lock = threading.RLock()
@@ -95,7 +95,7 @@ class CudaLane(Lane):
         call(driver.cuStreamSynchronize, self.stream)
 
 
-class CudaGraph:
+class CudaGraph(Executable):
     """Captured on a stream of its own, since the legacy stream cannot be."""
 
     def __init__(self, context: PrimaryContext, stream: Any, nodes: Sequence[Node]) -> None:
@@ -106,16 +106,18 @@ class CudaGraph:
         finally:
             driver.cuGraphDestroy(graph)
         _destroy_with(self, driver.cuGraphExecDestroy, handle)
-        self._start = partial(driver.cuGraphLaunch, handle, stream)
+        self.start = self._start = prepared("cuGraphLaunch", handle, stream)
         # The legacy stream takes its context from the thread.
-        self._needs_context = int(stream) == LEGACY_STREAM
+        if int(stream) == LEGACY_STREAM:
+            self.start = partial(context.attempt, self._start)
 
-    def launch(self) -> None:
+    def recover(self, status: Any) -> None:
         """Lending the context is slow, so it is done only once the driver has refused without."""
-        if self._needs_context or self._start()[0]:
-            self._needs_context = True
-            if status := self._context.attempt(self._start)[0]:
-                raise failure("cuGraphLaunch", status)
+        if self.start is self._start:
+            self.start = partial(self._context.attempt, self._start)
+            status = self.start()
+        if status:
+            raise failure("cuGraphLaunch", driver.CUresult(status))
 
 
 def _captured(context: PrimaryContext, nodes: Sequence[Node]) -> Any:
