@@ -24,10 +24,8 @@ Plan: TypeAlias = Callable[..., Array]
 
 _Item = TypeVar("_Item")
 _LEAST_TICKETS = 128
-# From this many launches on, a plan looks at each array once, not at each mention of it.
-_MANY_LAUNCHES = 8
-# By the position of an array: a launch's words, the one that is its address, and an offset.
-_Mentions: TypeAlias = dict[int, list[tuple[Any, int, int]]]
+# A launch's words, the one that is an array's address, and the bytes to add to that.
+_Place: TypeAlias = tuple[Any, int, int]
 
 
 class Planner:
@@ -135,29 +133,33 @@ class Planner:
         read, written, allocated, kept = self._read, self._written, self._allocated, self._kept
         cached = [(form, memory.cached(form.nbytes)) for form in allocated]
         hits, stages = len(cached), [*self._stages, [self._unstaged()]]
-        mentions = _take_mentions(launches) if len(launches) >= _MANY_LAUNCHES else None
+        mentions = _mentions(launches)
+        numbers = [number for launch in launches for number in launch.numbers]
 
         def start(values: tuple[Any, ...], steps: list[Any] | None = None) -> Array:
             now = memory.clock = memory.clock + 1
-            if mentions:
-                _fill_in(mentions, values, now)
-            for launch in launches:
-                words = launch.words
-                for word, index, offset in launch.addresses:
-                    array = values[index]
-                    buffer = array._buffer
-                    buffer.used = now
-                    buffer.uses += 1
-                    words[word] = buffer.address + array._offset + offset
-                for view, word, index in launch.numbers:
-                    try:
+            for index, count, words, word, offset, others in mentions:
+                array = values[index]
+                buffer = array._buffer
+                buffer.used = now
+                buffer.uses += count
+                address = buffer.address + array._offset
+                words[word] = address + offset
+                if others:
+                    for words, word, offset in others:
+                        words[word] = address + offset
+            if numbers:
+                try:
+                    for view, word, index in numbers:
                         view[word] = values[index]
-                    except ValueError:
-                        raise too_large(operation) from None
-                if steps is not None:
-                    steps.append(launch.as_step())
-                elif status := launch.start()[0]:
-                    raise launch.function.failure(status)
+                except ValueError:
+                    raise too_large(operation) from None
+            if steps is not None:
+                steps += [launch.as_step() for launch in launches]
+            else:
+                for launch in launches:
+                    if status := launch.start()[0]:
+                        raise launch.function.failure(status)
             return pick(values)  # type: ignore[no-any-return]
 
         def run_pinned(given: tuple[Any, ...]) -> Array:
@@ -194,22 +196,16 @@ class Planner:
         return self._values - 1
 
 
-def _take_mentions(launches: list[Any]) -> _Mentions:
-    mentions: _Mentions = {}
+def _mentions(launches: list[Any]) -> list[tuple[int, int, Any, int, int, list[_Place]]]:
+    """Of each array: its position, how many places take its address, the first, and the others.
+
+    Most have one place, and a loop over that would take longer than filling it in.
+    """
+    places: dict[int, list[_Place]] = {}
     for launch in launches:
-        while launch.addresses:
-            word, index, offset = launch.addresses.pop()
-            mentions.setdefault(index, []).append((launch.words, word, offset))
-    return mentions
-
-
-def _fill_in(mentions: _Mentions, values: tuple[Any, ...], now: int) -> None:
-    for index, places in mentions.items():
-        buffer = values[index]._buffer
-        buffer.used, address = now, buffer.address + values[index]._offset
-        buffer.uses += len(places)
-        for words, word, offset in places:
-            words[word] = address + offset
+        for word, index, offset in launch.addresses:
+            places.setdefault(index, []).append((launch.words, word, offset))
+    return [(index, len(own), *own[0], own[1:]) for index, own in places.items()]
 
 
 def cached_plan(
