@@ -68,21 +68,26 @@ def _fixed(name: str, element: ElementType) -> Callable[..., Any]:
     if name not in registry.OPERATIONS or element.suffix not in _suffixes(name):
         raise _unknown(symbol)
     function = OPERATIONS[name]
-    rules, known = _Rules(symbol, element, function), Cache()
+    rules = _Rules(symbol, element, function)
 
     @functools.wraps(function)
     def fixed(*arguments: Any, **options: Any) -> Any:
-        key: tuple[Any, ...] = (*options,) if options else ()
         values = (*arguments, *options.values()) if options else arguments
-        for one in values:
-            kind = type(one)
-            if kind is Array:
-                key += (one._form.element,)
-            else:
-                key += (kind if kind in _PLAIN else _kinds(one),)
-        changes = known.get(key)
+        try:
+            node = rules.known[(*options,)] if options else rules.known
+            for one in values:
+                kind = type(one)
+                if kind is Array:
+                    node = node[one._form.element]
+                else:
+                    node = node[kind if kind in node else _kinds(one)]
+            changes = node[None]
+        except KeyError:
+            changes = None
         if changes is None:
-            changes = known.keep(key, rules.changes(arguments, options))
+            changes = rules.learn(arguments, options)
+        if not (changes or options):
+            return function(*arguments)
         for place, change in changes:
             if type(place) is int:
                 changed = change(arguments[place], values)
@@ -109,8 +114,23 @@ class _Rules:
         # A function with no result changes its first argument, and must not be given a copy.
         changes_first = signature.return_annotation in (None, "None")
         self._never_uploaded = {*self._steering, "out", "dtype", *self._parameters[:changes_first]}
+        # A tree, which is quicker to walk than a key is to build. A call's path is its keywords if
+        # it has any, each value's `_kinds`, and None, under which its changes lie.
+        self.known: dict[object, Any] = {}
+        self._paths = 0
 
-    def changes(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[_Change]:
+    def learn(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[_Change]:
+        changes = self._changes(arguments, options)
+        if self._paths >= Cache.most:
+            self.known, self._paths = {}, 0
+        self._paths += 1
+        node = self.known.setdefault((*options,), {}) if options else self.known
+        for one in (*arguments, *options.values()):
+            node = node.setdefault(_kinds(one), {})
+        node[None] = changes
+        return changes
+
+    def _changes(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[_Change]:
         """What makes a call run in the precision, or else a TypeError.
 
         It is kept for later calls, so it may depend only on the keywords and the values' `_kinds`.
@@ -172,8 +192,10 @@ def _kinds(value: Any) -> object:
         return _kind(value)
     kinds: tuple[object, ...] = ()
     for one in value:
-        if type(one) not in _PLAIN and (kind := _kind(one)) not in kinds:
-            kinds += (kind,)
+        if type(one) not in _PLAIN:
+            kind = one._form.element if type(one) is Array else _kind(one)
+            if kind not in kinds:
+                kinds += (kind,)
     return kinds
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from precast import runtime as rt
 from precast.runtime import nn
+from precast.runtime.context import Cache
 
 
 def test_op_checks_each_type_that_it_meets(sim):
@@ -29,6 +30,19 @@ def test_op_checks_each_type_that_it_meets(sim):
         good()
         with pytest.raises(TypeError, match=r"_[fi]: "):
             bad()
+
+
+def test_op_tells_calls_apart_by_their_length_and_keywords(sim, monkeypatch):
+    monkeypatch.setattr(Cache, "most", 3)
+    x, double, clip = rt.asarray([1, 5], "f"), rt.ones(2, "d"), rt.op("clip_f")
+    for _ in range(3):
+        assert clip(x, 2, 3).numpy().tolist() == [2, 3]
+        assert clip(x, 2).numpy().tolist() == [2, 5]
+        assert clip(x, [0, 6]).numpy().tolist() == [1, 6]
+        assert clip(x, max=[0, 6]).numpy().tolist() == [0, 5]
+        with pytest.raises(TypeError, match="clip_f: out is float64") as caught:
+            clip(x, 2, 3, double)
+        assert caught.value.__context__ is None
 
 
 def test_op_holds_each_operand_that_could_widen_a_layer(sim):

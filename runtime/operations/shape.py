@@ -65,9 +65,9 @@ def copy(x: ArrayLike, order: str = "K", out: Array | None = None) -> Array:
 @operation
 def ascontiguousarray(x: ArrayLike) -> Array:
     """The array in C order, copied only if it is not already."""
-    x = as_array("ascontiguousarray", "x", x)
-    form = x._form
-    return x if form.is_contiguous else duplicate(x, range(len(form.shape)))
+    if type(x) is not Array:
+        x = as_array("ascontiguousarray", "x", x)
+    return x if x._form.is_contiguous else duplicate(x, range(x.ndim))
 
 
 @operation
@@ -101,7 +101,8 @@ def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> Array:
 @operation
 def reshape(x: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
     """The cells, read and placed in C or F order. A view if strides allow, else a copy."""
-    x = as_array("reshape", "x", x)
+    if type(x) is not Array:
+        x = as_array("reshape", "x", x)
     asked = integers("reshape", "shape", shape)
     forms, key = x._form.context.forms, ("reshape", x._form, asked)
     if order == "C" and (form := forms.get(key)):
