@@ -33,6 +33,12 @@ def integer(operation: str, name: str, value: Any) -> int:
 
 
 def as_shape(operation: str, value: ShapeLike) -> Shape:
+    if type(value) is tuple:
+        for size in value:
+            if type(size) is not int or size < 0:
+                break
+        else:
+            return value
     shape = integers(operation, "shape", value)
     for size in shape:
         if size < 0:

@@ -81,6 +81,27 @@ def test_op_does_not_change_an_uploaded_copy(sim):
     assert single.numpy().tolist() == [0.5, 0.5]
 
 
+def test_a_shape_is_read_alike_from_a_tuple_and_a_list(sim):
+    for kind in (tuple, list):
+        for sizes in ([], [2, 0], [np.int32(2), True]):
+            shape = rt.empty(kind(sizes)).shape
+            assert shape == tuple(sizes)
+            assert {*map(type, shape)} <= {int}
+        with pytest.raises(ValueError, match=r"shape \(2, -1\) has a negative size"):
+            rt.empty(kind([2, -1]))
+        with pytest.raises(TypeError, match="must be an integer"):
+            rt.empty(kind([2, 1.0]))
+
+
+def test_like_lends_its_context_for_the_call_alone(sim):
+    with rt.Context("sim") as other:
+        x = rt.ones(2)
+    assert np.zeros(2, like=x).context is other
+    with pytest.raises(ValueError, match="negative size"):
+        np.zeros(-2, like=x)
+    assert rt.current_context() is sim
+
+
 def test_a_known_reshape_keeps_each_views_start_and_order(context):
     host = np.arange(24.0)
     x = rt.asarray(host)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..array import Array
+from ..context import call_in
 from ..csr import CsrMatrix
 from ..dispatch import OPERATIONS, protocol
 from ..dtypes import is_boolean
@@ -26,13 +27,14 @@ def numpy_function(
     for kind in types:
         if kind is not Array and not issubclass(kind, _KNOWN_TYPES):
             return NotImplemented
+    if not options and (name := _PLAIN.get(function)):
+        return OPERATIONS[name](*given)
     if own := _OPERATIONS.get(function):
         return own(*given, **options)
     own = _FUNCTIONS.get(function)
     if own is None:
         return NotImplemented
-    with first._form.context:
-        return own(*given, **options)
+    return call_in(first._form.context, own, given, options)
 
 
 def _same(name: str, **renamed: str) -> Callable[..., Any]:
@@ -179,13 +181,17 @@ def _array(
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-_PLAIN = (
-    *("mean", "var", "std", "min", "max", "argmin", "argmax", "count_nonzero", "where", "round"),
-    *("transpose", "reshape", "concatenate", "copy", "astype"),
-)
+# Without keywords, these are the operations of the same names.
+_PLAIN = {
+    getattr(np, name): name
+    for name in (
+        *("mean", "var", "std", "min", "max", "argmin", "argmax", "count_nonzero", "where"),
+        *("round", "transpose", "reshape", "concatenate", "copy", "astype"),
+    )
+}
 # These take their context from their operands.
 _OPERATIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _same(name, a="x", correction="ddof") for name in _PLAIN},
+    **{one: _same(name, a="x", correction="ddof") for one, name in _PLAIN.items()},
     **{getattr(np, name): _accumulating(name) for name in ("sum", "prod", "cumsum", "cumprod")},
     **{getattr(np.linalg, name): _same(name) for name in ("solve", "cholesky", "matmul")},
     np.amin: _same("min", a="x"),
