@@ -106,7 +106,7 @@ def dropout(
         raise TypeError(f"dropout: rng must come from rt.random.default_rng, not be {rng!r}")
     outs = None if out is None else (first_out("dropout", out), None)
     y, draw = _FORWARD((x, p, rng._state), (), outs)
-    return y, DropoutSaved(draw, y.shape)
+    return y, DropoutSaved(draw, y._form.shape)
 
 
 @operation

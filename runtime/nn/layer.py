@@ -24,7 +24,7 @@ class Rerun(NamedTuple):
 
     run: Callable[..., Any]
     values: tuple[Any, ...]
-    # The places of the operands that it changed.
+    # The places of the caller's operands that it changed.
     written: list[int]
 
 
@@ -59,7 +59,13 @@ class Layer:
     ) -> None:
         self.name, self._describe, self._roles, self._in_place = name, describe, roles, in_place
         self._no_outs = (None,) * results
-        self._written = [place for place, role in enumerate(roles.values()) if role.is_written]
+        # Counters are the runtime's own, so no operand can lie over them.
+        self._written = [
+            place
+            for place, role in enumerate(roles.values())
+            if role.is_written and role is not Role.COUNTERS
+        ]
+        self._written_and_outs = [*self._written, *range(len(roles), len(roles) + results)]
 
     def __call__(
         self,
@@ -72,18 +78,16 @@ class Layer:
         """`values` follow the roles. With several results, `out` is a tuple."""
         outs = self._no_outs if out is None else self._outs(out)
         if type(values[0]) is Array:
+            every = values + outs
             try:
-                run = values[0]._form.plans.get(
-                    plan_key(values + outs, settings, self, accumulate, impl)
-                )
+                run = values[0]._form.plans.get(plan_key(every, settings, self, accumulate, impl))
             except TypeError:
                 run = None
-            if run is not None and not (
-                (out is not None or self._written) and self._clashes(values, outs)
-            ):
+            written = self._written if out is None else self._written_and_outs
+            if run is not None and not (written and self._clashes(every, written)):
                 if RERUNS and get_ident() in RERUNS:
-                    RERUNS[get_ident()].append(Rerun(run, values + outs, self._written))
-                return run(*values, *outs)
+                    RERUNS[get_ident()].append(Rerun(run, every, self._written))
+                return run(*every)
         return self._in_full(values, _frozen(settings), outs, accumulate, impl)
 
     def _outs(self, out: Any) -> tuple[Any, ...]:
@@ -91,13 +95,14 @@ class Layer:
         outs: tuple[Any, ...] = checked_outs(self.name, out, count) if count > 1 else (out,)
         return outs
 
-    def _clashes(self, values: tuple[Any, ...], outs: tuple[Any, ...]) -> bool:
+    def _clashes(self, every: tuple[Any, ...], written: list[int]) -> bool:
         """Whether something that is written shares memory with anything else."""
-        every = values + outs
-        for place in (*self._written, *range(len(values), len(every))):
-            others = every[:place] + every[place + 1 :]
-            if every[place] is not None and overwrites(every[place], others, self._in_place):
-                return True
+        for place in written:
+            if (one := every[place]) is not None:
+                others = [*every]
+                del others[place]
+                if overwrites(one, others, self._in_place):
+                    return True
         return False
 
     def _in_full(
