@@ -279,7 +279,7 @@ class _CudaFunction(Function):
         config.hStream = self._device.queue if stream is None else stream
         start = partial(driver.cuLaunchKernelEx, config, self._kernel, arguments, 0)
         if self._device.stream == LEGACY_STREAM:
-            return partial(self._device.context.attempt, start)
+            return self._device.context.lending(start)
         return start
 
     def failure(self, status: Any) -> Exception:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,12 +61,21 @@ def prepared(name: str, *handles: Any) -> Callable[[], int]:
     return partial(function, *(ctypes.c_void_p.from_param(int(one)) for one in handles))
 
 
+class _Threads(threading.local):
+    """For each thread, a call that finds its current context, and the cell where it puts that."""
+
+    def __init__(self) -> None:
+        cell = ctypes.c_void_p()
+        self.question = (prepared("cuCtxGetCurrent", ctypes.addressof(cell)), cell)
+
+
 class PrimaryContext:
     """A GPU's primary context. It is lent to a thread for each call, and then left as it was."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.handle = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal))
+        self._threads = _Threads()
 
     def attempt(self, function: Any, *arguments: Any) -> Any:
         """Returns the status with the results."""
@@ -76,6 +86,16 @@ class PrimaryContext:
             return function(*arguments)
         finally:
             driver.cuCtxPopCurrent()
+
+    def lending(self, start: Callable[[], Any]) -> Callable[[], Any]:
+        """`start` through `attempt`, except where another library has left the context current."""
+        own, threads = int(self.handle), self._threads
+
+        def run() -> Any:
+            ask, current = threads.question
+            return self.attempt(start) if ask() or current.value != own else start()
+
+        return run
 
     def call(self, function: Any, *arguments: Any) -> Any:
         return self.attempt(call, function, *arguments)

@@ -6,7 +6,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -109,12 +108,12 @@ class CudaGraph(Executable):
         self.start = self._start = prepared("cuGraphLaunch", handle, stream)
         # The legacy stream takes its context from the thread.
         if int(stream) == LEGACY_STREAM:
-            self.start = partial(context.attempt, self._start)
+            self.start = context.lending(self._start)
 
     def recover(self, status: Any) -> None:
         """Lending the context is slow, so it is done only once the driver has refused without."""
         if self.start is self._start:
-            self.start = partial(self._context.attempt, self._start)
+            self.start = self._context.lending(self._start)
             status = self.start()
         if status:
             raise failure("cuGraphLaunch", driver.CUresult(status))
