@@ -132,7 +132,7 @@ class Context:
         """Waits for all queued work, and raises what it ran into."""
         refuse_in_capture("Waiting for the device")
         with self.lock:
-            self.require_open()
+            self.memory.require_open()
             self.device.synchronize()
             self.memory.tidy()
             self.faults.raise_any()

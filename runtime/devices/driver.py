@@ -45,10 +45,10 @@ def failure(what: str, status: Any) -> Exception:
 
 
 def call(function: Any, *arguments: Any) -> Any:
-    status, *results = function(*arguments)
-    if status:
-        raise failure(function.__name__, status)
-    return results[0] if results else None
+    answer = function(*arguments)
+    if answer[0]:
+        raise failure(function.__name__, answer[0])
+    return answer[1] if len(answer) > 1 else None
 
 
 def prepared(name: str, *handles: Any) -> Callable[[], int]:

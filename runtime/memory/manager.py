@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TypeVar
 
 from ..devices.base import Device, Event
@@ -126,16 +126,9 @@ class Memory:
             buffer.used = self.clock
             return buffer
 
-    def holding(
-        self, read: Sequence[Buffer], written: Sequence[Buffer] = ()
-    ) -> AbstractContextManager[object]:
-        """As `using`, but quicker, for a caller that holds the lock and allocates nothing."""
-        if self.careful:
-            return self.using(read, written)
-        self.clock += 1
-        for buffer in (*read, *written):
-            buffer.used = self.clock
-        return self.lock
+    def touch(self, buffer: Buffer) -> None:
+        """All that is left of `using` for a caller that holds the lock, unless `careful`."""
+        buffer.used = self.clock = self.clock + 1
 
     def tidy(self) -> None:
         if self.careful:

@@ -32,25 +32,25 @@ _DIRECT_BUFFERS = 4
 _TINY_BYTES = 32 << 10
 
 
-def _address(host: Bytes) -> int:
-    """`host.ctypes` takes three times as long, but also serves memory that is read-only."""
+def _address(host: Any) -> int:
+    """`host.ctypes` takes four times as long, but also serves memory that is read-only."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(host.data))
+        return ctypes.addressof(ctypes.c_char.from_buffer(host))
     except TypeError:
-        return host.ctypes.data
+        return int(host.ctypes.data)
 
 
 def _send(lanes: list[Lane], chunks: _Chunks) -> None:
     for lane, (address, chunk) in zip(cycle(lanes), chunks):
         lane.wait()
-        ctypes.memmove(lane.buffer, chunk.ctypes.data, chunk.size)
+        ctypes.memmove(lane.buffer, _address(chunk), chunk.size)
         lane.upload(address, chunk.size)
 
 
 def _receive(lanes: list[Lane], chunks: _Chunks) -> None:
     def deliver(lane: Lane, chunk: Bytes) -> None:
         lane.wait()
-        ctypes.memmove(chunk.ctypes.data, lane.buffer, chunk.size)
+        ctypes.memmove(_address(chunk), lane.buffer, chunk.size)
 
     requested = []
     for lane, (address, chunk) in zip(cycle(lanes), chunks):

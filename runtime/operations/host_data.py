@@ -36,6 +36,8 @@ def host_array(operation: str, name: str, data: Any) -> HostArray:
 
 def is_scipy_sparse(data: object) -> bool:
     """There can be none before SciPy is loaded, and that import is slow."""
+    if type(data) is np.ndarray or type(data) is Array:
+        return False
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 

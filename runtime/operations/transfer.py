@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..csr import CsrMatrix, on_csr
 from ..dispatch import operation
 from ..dtypes import DTypeLike, ElementType, element_type
 from ..forms import dense_form
+from ..memory.buffers import Buffer
 from ..memory.recording import refuse_in_capture
 from ..memory.transfers import Bytes
 from ..planning.regions import cut
@@ -122,7 +123,7 @@ def _write(target: Array, host: HostArray, own: ElementType) -> None:
 def _send(target: Array, host: HostArray) -> None:
     content = _bytes(np.asarray(host, target._form.element.numpy, "C"))
     context, buffer = target._form.context, target._buffer
-    with context.memory.holding((), (buffer,)), context.running("upload"):
+    with _holding(context, "upload", buffer, written=True):
         context.memory.store.transfers.upload(buffer.address + target._offset, content)
 
 
@@ -142,8 +143,25 @@ def _read(x: Array, host: HostArray) -> None:
 
 def _receive(host: HostArray, x: Array) -> None:
     context, buffer = x._form.context, x._buffer
-    with context.memory.holding((buffer,)), context.running("download"):
+    with _holding(context, "download", buffer, written=False):
         context.memory.store.transfers.download(_bytes(host), buffer.address + x._offset)
+
+
+def _holding(
+    context: Context, name: str, buffer: Buffer, written: bool
+) -> AbstractContextManager[object]:
+    """Around a transfer, by a caller that holds the lock."""
+    if context.memory.careful:
+        return _pinned(context, name, buffer, written)
+    context.memory.touch(buffer)
+    return context.lock
+
+
+@contextmanager
+def _pinned(context: Context, name: str, buffer: Buffer, written: bool) -> Iterator[None]:
+    memory = context.memory
+    with memory.using((), [buffer]) if written else memory.using([buffer]), context.running(name):
+        yield
 
 
 @contextmanager
