@@ -100,15 +100,17 @@ FOLD = forwarding(
 )
 
 
-def _pooling(name: str, header: str, summary: str, registers: int, *own: Parameter) -> Kernel:
+def _pooling(
+    name: str, header: str, summary: str, registers: int, *own: Parameter, function: str = ""
+) -> Kernel:
     parameters = (_SLIDING, Parameter("bands", "RowBands"), *own)
-    return forwarding(name, "nn_pooling", header, summary, parameters, FLOATS, registers)
+    return forwarding(name, "nn_pooling", header, summary, parameters, FLOATS, registers, function)
 
 
 def _pool(policy: str, summary: str, result: str = STORAGE) -> Kernel:
     own = (*numbers("divisor"), *pointers(STORAGE, "x"), *pointers(result, "out"))
-    kernel = _pooling(f"pool_{policy.lower()}", "pooling.cuh", summary, 40, *own)
-    return replace(kernel, function="pool", policy=policy)
+    kernel = _pooling(f"pool_{policy.lower()}", "pooling.cuh", summary, 40, *own, function="pool")
+    return replace(kernel, policy=policy)
 
 
 _GRADIENT = (*numbers("accumulate"), *pointers(STORAGE, "out"))
@@ -123,8 +125,7 @@ ROUTE = _pooling(
 
 def _spread(name: str, summary: str, function: str) -> Kernel:
     sources = (*numbers("divisor"), *pointers(STORAGE, "dy"), *pointers("i", "winners"))
-    kernel = _pooling(name, "spreading.cuh", summary, 64, *sources, *_GRADIENT)
-    return replace(kernel, function=function)
+    return _pooling(name, "spreading.cuh", summary, 64, *sources, *_GRADIENT, function=function)
 
 
 def line_variants(thread_bytes: int) -> tuple[Variant, ...]:
