@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 # A parameter's element type is one of these two, which follow the kernel, or a fixed suffix.
 STORAGE = "storage"
 COMPUTE = "compute"
-OLDEST_ARCHITECTURE = 75
 NUMBER_CODES = {"u32": "I", "i64": "q", "u64": "Q", "double": "d"}
 
 
@@ -123,7 +122,6 @@ class Kernel:
     outputs: Mapping[str, Expression] = field(default_factory=dict)
     policy: str = ""  # The struct in `header` that the template instantiates, such as a combiner.
     function: str = ""  # The function in `header` that it calls, if not that of its own name.
-    least_architecture: int = OLDEST_ARCHITECTURE
     program: Program | None = None  # The steps that `outputs` refer to, in a traced function.
 
     @property

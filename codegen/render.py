@@ -14,7 +14,7 @@ from pathlib import Path
 import jinja2
 
 from .errors import GenerationError
-from .model import NUMBER_CODES, OLDEST_ARCHITECTURE, Kernel, Package, Parameter, Variant
+from .model import NUMBER_CODES, Kernel, Package, Parameter, Variant
 from .source_map import MarkLines, Text
 
 TEMPLATES = Path(__file__).resolve().parent.parent / "templates"
@@ -184,7 +184,6 @@ class Renderer:
             symbol=kernel.symbol(variant),
             compute=self.precisions[variant.precision.computes_in].c_type,
             parameters=[self._declare(parameter, variant) for parameter in kernel.parameters],
-            oldest_architecture=OLDEST_ARCHITECTURE,
         )
 
     def _declare(self, parameter: Parameter, variant: Variant) -> dict[str, object]:
