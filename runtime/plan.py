@@ -138,14 +138,16 @@ class Planner:
 
         def start(values: tuple[Any, ...], steps: list[Any] | None = None) -> Array:
             now = memory.clock = memory.clock + 1
-            for index, count, words, word, offset, others in mentions:
+            for index, words, word, offset, others in mentions:
                 array = values[index]
                 buffer = array._buffer
                 buffer.used = now
-                buffer.uses += count
-                address = buffer.address + array._offset
-                words[word] = address + offset
+                buffer.uses += 1
+                # The offsets go first, since Python need not allocate a small sum.
+                words[word] = offset + array._offset + buffer.address
                 if others:
+                    buffer.uses += len(others)
+                    address = buffer.address + array._offset
                     for words, word, offset in others:
                         words[word] = address + offset
             if numbers:
@@ -196,8 +198,8 @@ class Planner:
         return self._values - 1
 
 
-def _mentions(launches: list[Any]) -> list[tuple[int, int, Any, int, int, list[_Place]]]:
-    """Of each array: its position, how many places take its address, the first, and the others.
+def _mentions(launches: list[Any]) -> list[tuple[int, Any, int, int, list[_Place]]]:
+    """Of each array: its position, the first place that takes its address, and the others.
 
     Most have one place, and a loop over that would take longer than filling it in.
     """
@@ -205,7 +207,7 @@ def _mentions(launches: list[Any]) -> list[tuple[int, int, Any, int, int, list[_
     for launch in launches:
         for word, index, offset in launch.addresses:
             places.setdefault(index, []).append((launch.words, word, offset))
-    return [(index, len(own), *own[0], own[1:]) for index, own in places.items()]
+    return [(index, *own[0], own[1:]) for index, own in places.items()]
 
 
 def cached_plan(
