@@ -96,7 +96,10 @@ def test_a_shape_is_read_alike_from_a_tuple_and_a_list(sim):
 def test_like_lends_its_context_for_the_call_alone(sim):
     with rt.Context("sim") as other:
         x = rt.ones(2)
-    assert np.zeros(2, like=x).context is other
+    for options in ({}, {"order": "F"}, {"device": "cpu"}):
+        found = np.zeros((2, 3), "f", like=x, **options)
+        assert found.context is other
+        assert found.strides == np.zeros((2, 3), "f", **options).strides
     with pytest.raises(ValueError, match="negative size"):
         np.zeros(-2, like=x)
     assert rt.current_context() is sim

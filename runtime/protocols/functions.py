@@ -31,10 +31,11 @@ def numpy_function(
         return OPERATIONS[name](*given)
     if own := _OPERATIONS.get(function):
         return own(*given, **options)
+    context = first._form.context
+    if (name := _CREATORS.get(function)) and "order" not in options and "device" not in options:
+        return call_in(context, OPERATIONS[name], given, options)
     own = _FUNCTIONS.get(function)
-    if own is None:
-        return NotImplemented
-    return call_in(first._form.context, own, given, options)
+    return NotImplemented if own is None else call_in(context, own, given, options)
 
 
 def _same(name: str, **renamed: str) -> Callable[..., Any]:
@@ -189,6 +190,9 @@ _PLAIN = {
         *("round", "transpose", "reshape", "concatenate", "copy", "astype"),
     )
 }
+_CREATORS = {
+    getattr(np, name): name for name in ("empty", "zeros", "ones", "full", "arange", "eye")
+}
 # These take their context from their operands.
 _OPERATIONS: dict[Any, Callable[..., Any]] = {
     **{one: _same(name, a="x", correction="ddof") for one, name in _PLAIN.items()},
@@ -204,10 +208,7 @@ _OPERATIONS: dict[Any, Callable[..., Any]] = {
 }
 # These may make arrays in the current context.
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(np, name): _creating(name)
-        for name in ("empty", "zeros", "ones", "full", "arange", "eye")
-    },
+    **{one: _creating(name) for one, name in _CREATORS.items()},
     **{one: _reshaping(one) for one in (np.expand_dims, np.squeeze)},
     **{one: _permuting(one) for one in (np.swapaxes, np.moveaxis, np.matrix_transpose)},
     np.ascontiguousarray: _same("ascontiguousarray", a="x"),
