@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -53,7 +53,11 @@ class Handles:
 
     def run(self, library: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """`function(handle, *arguments)`, after `require`."""
-        return self._device.call_library(function, self._addresses[library], *arguments)
+        return self.bound(library, function)(*arguments)
+
+    def bound(self, library: str, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        """The same for many calls, none of which may come after `close`."""
+        return partial(self._device.call_library, function, self._addresses[library])
 
     def run_on(
         self, stream: Any, library: str, function: Callable[..., object], *arguments: Any

@@ -157,6 +157,7 @@ class LibraryCall:
         arguments: Sequence[Address | Number | float],
     ) -> None:
         self._handles, self._library, self._function = context.handles, library, function
+        self._run = context.handles.bound(library, function)
         self.words: list[Any] = list(arguments)
         self.addresses = [
             (word, one.position, one.offset)
@@ -171,7 +172,7 @@ class LibraryCall:
 
     def start(self) -> tuple[None]:
         """A failure raises, so the status is always false."""
-        self._handles.run(self._library, self._function, *self.words)
+        self._run(*self.words)
         return (None,)
 
     def as_step(self) -> Callable[[object], None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -146,6 +147,8 @@ class Device(ABC):
     favours_float64 = False
     # Whether the device wants `poison` called when a block is reused.
     checks_memory = False
+    # Calls a vendor library's function, with some arguments, on a device that has a `stream`.
+    call_library: Callable[..., Any] = operator.call
 
     @abstractmethod
     def function(self, image: Image, symbol: str) -> Function: ...
@@ -226,10 +229,6 @@ class Device(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def call_library(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Calls a vendor library on this device. Only one with a `stream` has any."""
-        return function(*arguments)
 
     def call_apart(self, function: Callable[[], _Result]) -> _Result:
         """The same, for a call that may wait for the whole device."""

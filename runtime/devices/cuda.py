@@ -67,6 +67,7 @@ class CudaDevice(Device):
         )
         self.dlpack_device = (CUDA, ordinal)
         self.context = context = _primary_context(ordinal)
+        self.call_library = context.attempt
         # The library's stream object is kept, so that it does not destroy the stream.
         self._adopted, self.shares_stream = adopted, adopted is not None
         self.queue = new_stream(context) if adopted is None else adopted_stream(context, adopted)
@@ -186,13 +187,10 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self._on_stream(driver.cuStreamSynchronize, self.queue)
 
-    def call_library(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        result: _Result = self.context.attempt(function, *arguments)
-        return result
-
     def call_apart(self, function: Callable[[], _Result]) -> _Result:
         with capture_lock:
-            return self.call_library(function)
+            result: _Result = self.call_library(function)
+        return result
 
     def close(self) -> None:
         self.synchronize()

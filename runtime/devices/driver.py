@@ -76,16 +76,17 @@ class PrimaryContext:
         self.ordinal = ordinal
         self.handle = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal))
         self._threads = _Threads()
+        self._push = prepared("cuCtxPushCurrent", self.handle)
+        self._pop = prepared("cuCtxPopCurrent", 0)
 
     def attempt(self, function: Any, *arguments: Any) -> Any:
         """Returns the status with the results."""
-        (status,) = driver.cuCtxPushCurrent(self.handle)
-        if status:
-            raise failure("cuCtxPushCurrent", status)
+        if status := self._push():
+            raise failure("cuCtxPushCurrent", driver.CUresult(status))
         try:
             return function(*arguments)
         finally:
-            driver.cuCtxPopCurrent()
+            self._pop()
 
     def lending(self, start: Callable[[], Any]) -> Callable[[], Any]:
         """`start` through `attempt`, except where another library has left the context current."""
