@@ -10,7 +10,7 @@ import numpy as np
 
 from precast import runtime as rt
 
-from .device import time_calls
+from .device import Timed, time_calls, time_in_turns
 from .libraries import Library
 from .results import OURS, Result, Target
 
@@ -54,15 +54,14 @@ def _transfer_rows(
     download = Result("memory", f"download, {amount}", "f", {}, size / down, listed=listed)
     if listed:
         upload.target, download.target = _UPLOAD, _DOWNLOAD
+    uploads, downloads = {}, {}
     for library in libraries:
         x = library.upload(host, "f")
         if not np.array_equal(library.download(x), host):
             download.notes.append(f"{library.name} gave another result")
-        for row, call in (
-            (upload, partial(library.upload, host, "f")),
-            (download, partial(library.download, x)),
-        ):
-            row.times[library.name] = time_calls(call, library.synchronize)
+        uploads[library.name] = Timed(partial(library.upload, host, "f"), library.synchronize)
+        downloads[library.name] = Timed(partial(library.download, x), library.synchronize)
+    upload.times, download.times = time_in_turns(uploads), time_in_turns(downloads)
     yield from (upload, download)
 
 
