@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from precast import runtime as rt
 from precast.runtime.plan import Planner
+from precast.runtime.planning import copies
 from tests.support import GEN, IMPLS, PRECISIONS, run
 
 settings.register_profile(
@@ -127,6 +128,12 @@ def same_draws_in_any_order(request):
     """A module's `RNG` starts afresh for each test, whichever others its worker has run."""
     if hasattr(request.module, "RNG"):
         request.module.RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
+@pytest.fixture(autouse=True)
+def small_transpositions_in_boxes(monkeypatch):
+    """Otherwise only large arrays would reach that kernel. The smallest still take the gather."""
+    monkeypatch.setattr(copies, "LEAST_TRANSPOSED_SHARE", 0)
 
 
 @pytest.fixture(scope="session")

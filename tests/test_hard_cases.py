@@ -112,13 +112,16 @@ def test_scans_over_many_blocks(context, shape):
     np.testing.assert_array_equal(rt.cumsum(x, axis=0).numpy(), x.cumsum(axis=0))
 
 
-@pytest.mark.parametrize("shape", [(300, 257), (5, 9001), (9001, 5), (3, 130, 67)])
-def test_inputs_that_do_not_fit_the_cache(context, shape):
-    """Transposed inputs are visited in tiles, and repeated ones by turns."""
+@pytest.mark.parametrize("shape", [(70, 701), (70, 708), (5, 9001), (9001, 5), (3, 130, 67)])
+def test_inputs_that_do_not_fit_the_cache(context, dtype, shape):
+    """Transposed inputs are visited in tiles or copied first, and repeated ones by turns."""
     context.device.cache_bytes = 1 << 12
     x, y = whole_numbers(*shape), whole_numbers(*shape[::-1]).T
-    assert_matches(rt.asarray(x) - rt.asarray(y.T).T, x - y, F)
-    assert_matches(rt.asarray(x) - rt.asarray(x[-1]), x - x[-1], F)
+    own, turned = rt.asarray(x, dtype), rt.asarray(y.T, dtype).T
+    assert_matches(own - turned, x - y, dtype)
+    assert_matches(own - rt.asarray(x[-1], dtype), x - x[-1], dtype)
+    turned -= own
+    assert_matches(turned, y - x, dtype)
 
 
 @pytest.mark.parametrize("shape", [(257, 33), (280, 130), (283, 64), (2, 331, 67)])

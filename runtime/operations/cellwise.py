@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import prod
 from typing import Any
 
 from ...generated import functions, registry
@@ -15,8 +16,11 @@ from ..forms import dense_form
 from ..loader import BUILT_IN
 from ..plan import Plan, Planner
 from ..planning.cellwise import add_cellwise, result_order
+from ..planning.copies import copied_in_order
+from ..planning.matrices import spare_bytes
 from ..planning.regions import Region, Source
-from ..shapes import Shape, broadcast_shape, integer, stretches_to
+from ..planning.traversal import tiles_poorly
+from ..shapes import Shape, broadcast_shape, integer, memory_order, stretches_to
 from .host_data import host_array, is_scipy_sparse
 from .operands import (
     CheckedInt,
@@ -92,7 +96,8 @@ def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, na
         given.append(as_type(name, parameter, value, element))
 
     def add_launches(planner: Planner, sources: list[Source], target: Region) -> None:
-        add_cellwise(planner, signature, shape, dict(zip(roles, sources, strict=True)), target)
+        turned = (_turned_first(planner, shape, one, target, signature.lanes) for one in sources)
+        add_cellwise(planner, signature, shape, dict(zip(roles, turned, strict=True)), target)
 
     order = result_order(shape, (value._form for value in given if isinstance(value, Array)))
     result = dense_form(context, signature.precision, shape, order)
@@ -102,6 +107,18 @@ def _apply_in_full(kernel: str, operands: tuple[Any, ...], out: Array | None, na
     decided = kinds(given) == kinds(operands) and shape == broadcast_shape(name, shapes)
     key = (kernel,) if decided else (kernel, "converted", result)
     return compute(key, given, result, out, add_launches, in_place=True, name=name)
+
+
+def _turned_first(planner: Planner, shape: Shape, x: Source, out: Region, lanes: int) -> Source:
+    """A transposed operand is copied, where that and a plain pass are quicker than tiles."""
+    context = planner.context
+    if (
+        isinstance(x, Region)
+        and tiles_poorly(shape, x, out, lanes, context.device.cache_bytes)
+        and planner.scratch_so_far + prod(shape) * x.element.size <= spare_bytes(context)
+    ):
+        return copied_in_order(planner, shape, memory_order(out.strides), x)
+    return x
 
 
 def _gives_truth(kernel: str) -> bool:

@@ -17,6 +17,8 @@ from .regions import Region, Source, Uniform, cut, fits_index_map, whole
 _LEAST_TRANSPOSED_PLANE = 1024
 # Fewer rows leave most of a box empty, and a gather reads them as that many streams.
 _LEAST_TRANSPOSED_ROWS = 5
+# With fewer cells for each multiprocessor, a gather is over before the boxes are under way.
+LEAST_TRANSPOSED_SHARE = 2048
 # With nothing to read, the cellwise kernel's small blocks cannot start fast enough.
 LEAST_FILLED_BYTES = 8 << 20
 _PACKETS_PER_THREAD = 4
@@ -66,6 +68,10 @@ def mappable(planner: Planner, shape: Shape, order: Shape, source: Source) -> So
         pick(shape, order), pick(source.strides, order)
     ):
         return source
+    return copied_in_order(planner, shape, order, source)
+
+
+def copied_in_order(planner: Planner, shape: Shape, order: Shape, source: Region) -> Region:
     scratch = planner.scratch(source.element, prod(shape))
     copy = Region(scratch, source.element, dense_strides(shape, order), 0)
     add_copy(planner, shape, source, copy)
@@ -133,6 +139,8 @@ def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -
     rows = _fastest_run(shape, out.strides, [axis for axis in axes if axis not in columns])
     height, width = prod(pick(shape, rows)), prod(pick(shape, columns))
     if height < _LEAST_TRANSPOSED_ROWS or height * width < _LEAST_TRANSPOSED_PLANE:
+        return False
+    if prod(shape) < planner.context.device.multiprocessors * LEAST_TRANSPOSED_SHARE:
         return False
 
     layers = [axis for axis in memory_order(out.strides, axes) if axis not in rows + columns]

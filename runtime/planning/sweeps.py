@@ -14,7 +14,7 @@ from .boxes import SECTOR_BYTES, Lines, aligning_rows, even_part
 
 # A slot adds at most this many chunks one after another, which bounds rounding in long sums.
 _MOST_STEPS = 127
-_DEPTHS = (1, 2, 4, 8)
+_DEPTHS = (1, 2, 4, 8, 16)
 _WAVES = (0.25, 0.5, 1, 2, 3, 4, 8)
 _HALVINGS = 6
 _MERGES_PER_SLOT = 4
@@ -23,7 +23,7 @@ _SCRATCH_SHARE = 32
 # Bands that lie a multiple of the number of memory stacks apart crowd into the same ones.
 _STACK_FACTORS = 3 * 5
 # Times are in units of one block's step when memory is the limit and each multiprocessor has one.
-_STEP_LATENCY = 1.2
+_STEP_LATENCY = 1.8
 _BLOCK_OVERHEAD = 5.0
 _LEVEL_TIME = 5.0
 

@@ -11,7 +11,7 @@ from math import prod
 from typing import TypeVar
 
 from ...generated.records import THREADS
-from ..shapes import Shape, memory_order, offset_of
+from ..shapes import Shape, memory_order, offset_of, pick
 from .boxes import LINE_BYTES
 from .regions import Region, Source, Uniform, arrays_among
 
@@ -19,6 +19,8 @@ _Source = TypeVar("_Source", Region, Source)
 
 # An input stays in the cache between its uses if it takes up no more than this share of it.
 _CACHE_SHARE = 8
+# A block that takes this many whole rows, of no more cells than this, is a tile already.
+_ROWS_IN_A_BLOCK, _WIDEST_ROWS = 3, 340
 
 
 def repeats_to_interleave(shape: Shape, inputs: Iterable[Region], cache_bytes: int) -> int:
@@ -70,6 +72,19 @@ def traversals(
         yield tiled, {name: retiled(one) for name, one in sources.items()}, retiled(out)
 
 
+def tiles_poorly(shape: Shape, x: Region, out: Region, lanes: int, cache_bytes: int) -> bool:
+    """Whether x would be taken in tiles that are not whole packets, and of small cells."""
+    order = memory_order(out.strides)
+    x, out = (one.broadcast(len(shape)).picked(order) for one in (x, out))
+    tile = _tile(pick(shape, order), [x], out, lanes, cache_bytes // _CACHE_SHARE)
+    return (
+        tile is not None
+        and out.element.size < 8
+        and _footprint(pick(shape, order), x) == prod(shape) * x.element.size
+        and out.strides[tile[0][0]] % lanes != 0
+    )
+
+
 def _spans(length: int, size: int) -> list[tuple[int, int, int]]:
     """(start, tiles, width) for the whole tiles along an axis, and for what is left over."""
     count, rest = divmod(length, size)
@@ -84,6 +99,8 @@ def _tile(
     if len(axes) < 2:
         return None
     inner, block = axes[-1], THREADS * lanes
+    if shape[inner] <= min(block // _ROWS_IN_A_BLOCK, _WIDEST_ROWS) and len(axes) == 2:
+        return None
     for one in inputs:
         own = [axis for axis in axes if one.strides[axis]]
         if inner not in own or _footprint(shape, one) <= cached_bytes:

@@ -34,6 +34,8 @@ CLUSTER_THREADS = 512
 LARGEST_BLOCKS = 8
 # The largest block of held_line.cuh, whose threads have more registers, in a cluster and elsewhere.
 HELD_THREADS = (256, 512)
+# Its usual team on a short line, and the most cells for which that is enough.
+HELD_TEAM, HELD_TEAM_CELLS = 8, 224
 # The lengths for line_stream.cuh, by the size of a cell. A warp's own loads suit longer lines.
 STREAMED_CELLS = {2: range(15, 256), 4: range(13, 256), 8: range(9, 64)}
 
@@ -50,7 +52,7 @@ def add_line_program(
 ) -> None:
     """The first of several axes `along` counts a line's runs. Lines are numbered in C order."""
     shape, signature = out.shape, BUILT_IN.signature(kernel, out.element)
-    kept = [axis for axis in range(len(shape)) if axis not in along]
+    kept = _kept(shape, along)
     lines, length = whole(pick(shape, kept)), prod(pick(shape, along))
     require_countable(planner.operation, "a line", length)
     require_countable(planner.operation, "a cross-section", lines.size)
@@ -74,7 +76,7 @@ def add_line_program(
             neighbours,
             len(inputs) * reduces,
             (CLUSTER_THREADS, MOST_THREADS),
-            streams,
+            1 if streams else _short_team(length, out.element),
         )
         is_held = teams.pieces == 1 or teams.clustered
         turned = (x.picked([*along, *kept]) for x in arrays.values())
@@ -93,6 +95,10 @@ def add_line_program(
         _launch(planner, kernels, blocks, threads, teams, arrays, along, arguments, streams)
 
 
+def _kept(shape: Shape, along: Sequence[int]) -> list[int]:
+    return [axis for axis in range(len(shape)) if axis not in along]
+
+
 def _suits_stream(arrays: Sequence[Tensor], along: Sequence[int], signature: Signature) -> bool:
     """Of one input and the result. With more, a thread's own loads are quicker."""
     shape = arrays[0].shape
@@ -108,11 +114,12 @@ def _suits_stream(arrays: Sequence[Tensor], along: Sequence[int], signature: Sig
 def _held_teams(
     context: Context, signature: Signature, shape: Shape, strides: Shape, axis: int
 ) -> tuple[int, Teams]:
-    kept = [other for other in range(len(shape)) if other != axis]
+    kept = _kept(shape, [axis])
     neighbours = _neighbours(shape, strides, kept, strides[axis], signature.precision.size)
-    return _teams(
-        context, signature, prod(pick(shape, kept)), shape[axis], neighbours, 1, HELD_THREADS
-    )
+    lines, length = prod(pick(shape, kept)), shape[axis]
+    # Each reduction shuffles, so large teams cost more than the short kernel saves.
+    team = min(_short_team(length, signature.precision), HELD_TEAM << (length > HELD_TEAM_CELLS))
+    return _teams(context, signature, lines, length, neighbours, 1, HELD_THREADS, team)
 
 
 def can_hold_lines(
@@ -188,7 +195,7 @@ def _described(
 ) -> dict[str, Any]:
     """The arguments for the arrays, and the teams with what follows from those."""
     shape, arguments = next(iter(arrays.values())).shape, dict[str, Any]()
-    kept = [axis for axis in range(len(shape)) if axis not in along]
+    kept = _kept(shape, along)
     run = prod(pick(shape, along[1:]))
     run = run if run > 1 else teams.length
     lanes, size, packed = signature.lanes, signature.precision.size, run % signature.lanes == 0
@@ -222,7 +229,7 @@ def _teams(
     neighbours: int,
     inputs: int,
     largest: tuple[int, int],
-    streams: bool = False,
+    least_team: int,
 ) -> tuple[int, Teams]:
     """`neighbours` lines are side by side in memory, and threads then lie across them.
 
@@ -243,8 +250,8 @@ def _teams(
     if team * neighbours <= alone:
         # Small inputs are spread thinly, and short lines get enough threads to read whole sectors.
         wanted = ceil_div(device.multiprocessors * THREADS, lines)
-        if neighbours == 1 and not streams:
-            wanted = max(wanted, _short_team(length, signature.precision))
+        if neighbours == 1:
+            wanted = max(wanted, least_team)
         useful = min(power_above(ceil_div(length, signature.lanes)), THREADS // neighbours)
         team = max(team, min(power_above(wanted), useful))
         threads = max(team * neighbours, THREADS)
