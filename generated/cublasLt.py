@@ -5,6 +5,8 @@ import ctypes
 
 from . import binding
 
+MATRIX_LAYOUT_BATCH_COUNT = 5
+MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6
 MATMUL_DESC_TRANSA = 3
 MATMUL_DESC_TRANSB = 4
 MATMUL_DESC_EPILOGUE = 7
@@ -43,6 +45,31 @@ class HeuristicResult(ctypes.Structure):
         ("state", ctypes.c_int),
         ("wavesCount", ctypes.c_float),
         ("reserved", ctypes.c_int * 4),
+    )
+
+
+_matrix_layout_set_attribute = binding.Function(
+    LIBRARY,
+    "cublasLtMatrixLayoutSetAttribute",
+    ctypes.c_void_p,
+    ctypes.c_int,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+)
+
+
+def matrix_layout_set_attribute(
+    mat_layout: binding.Pointer,
+    attr: int,
+    buf: binding.Structs,
+    size_in_bytes: int,
+) -> None:
+    """Sets a MATRIX_LAYOUT attribute to the value in `buf`."""
+    _matrix_layout_set_attribute(
+        mat_layout,
+        attr,
+        buf,
+        size_in_bytes,
     )
 
 

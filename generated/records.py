@@ -44,6 +44,8 @@ SPREAD_COLUMNS = 4
 RESIDENT_PACKETS = 8
 RESIDENT_BYTES = 512
 TILE_STRIDE = 4
+TILE_OUTPUTS = 16
+TILE_VECTORS = 8
 WARP_STATE_BYTES = 128
 MOST_WARP_UNITS = 64
 MOST_BLOCK_UNITS = 96
@@ -664,6 +666,22 @@ class Sequences(NamedTuple):
             self.first_step,
             self.all_steps,
             self.reverse,
+        )
+
+
+class Stepping(NamedTuple):
+    """One step of the stepwise LSTM, and the layout of its recurrent product."""
+
+    done: int
+    pitch: int
+    parts: int
+
+    def pack(self) -> bytes:
+        return struct.pack(
+            "=III",
+            self.done,
+            self.pitch,
+            self.parts,
         )
 
 

@@ -46,6 +46,8 @@ constexpr u32 SPREAD_COLUMNS = 4;
 constexpr u32 RESIDENT_PACKETS = 8;
 constexpr u32 RESIDENT_BYTES = 512;
 constexpr u32 TILE_STRIDE = 4;
+constexpr u32 TILE_OUTPUTS = 16;
+constexpr u32 TILE_VECTORS = 8;
 constexpr u32 WARP_STATE_BYTES = 128;
 constexpr u32 MOST_WARP_UNITS = 64;
 constexpr u32 MOST_BLOCK_UNITS = 96;
@@ -393,6 +395,14 @@ struct Sequences {
   u32 reverse;  // whether the last step comes first
 };
 static_assert(sizeof(Sequences) == 24);
+
+// One step of the stepwise LSTM, and the layout of its recurrent product.
+struct Stepping {
+  u32 done;  // steps before this one
+  u32 pitch;  // cells for the units of h or of a gate, with their padding
+  u32 parts;  // of each sum, or 0 if there is no product
+};
+static_assert(sizeof(Stepping) == 12);
 
 // Sets of blocks, each of which holds all recurrent weights.
 struct Crews {

@@ -34,19 +34,20 @@ struct Box {
   DEVICE Window window() const { return {first, depth * height * width, width, gap}; }
 };
 
-// Merges `rows` rows of states in shared memory into the first, in a fixed order. It begins and
-// ends with a barrier.
-template <class State> DEVICE void fold_rows(State* states, u32 rows, u32 width) {
+// Merges the states in shared memory that lie `period` apart into the first of them, in a fixed
+// order. `rows` counts the periods, of which the last may end early, at `count`. It begins and ends
+// with a barrier.
+template <class State> DEVICE void fold_states(State* states, u32 rows, u32 period, u32 count) {
   __syncthreads();
   while (rows > 1) {
-    const u32 kept = (rows + 1) / 2;
+    rows = (rows + 1) / 2;
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < (rows - kept) * width; i += THREADS) {
+    for (u32 i = threadIdx.x; i + rows * period < count; i += THREADS) {
       State state = states[i];
-      state.merge(states[i + kept * width]);
+      state.merge(states[i + rows * period]);
       states[i] = state;
     }
-    rows = kept;
+    count = rows * period;
     __syncthreads();
   }
 }

@@ -7,6 +7,7 @@
 // A program's `conclude` must return its `Result`.
 #pragma once
 
+#include "box.cuh"
 #include "constants.cuh"
 #include "line_program.cuh"
 
@@ -15,17 +16,6 @@ template <u32 N> struct Solo {
   static constexpr u32 cells = N, valid = N;
   template <class C> DEVICE C sum(C value) const { return value; }
 };
-
-// Merges the states that lie `period` apart into the first of them.
-template <class State> DEVICE void fold_states(State* states, u32 count, u32 period) {
-#pragma unroll 1
-  for (__syncthreads(); count > period; __syncthreads()) {
-    const u32 kept = ((count - 1) / period / 2 + 1) * period;
-#pragma unroll 1
-    for (u32 i = threadIdx.x; i + kept < count; i += THREADS) states[i].merge(states[i + kept]);
-    count = kept;
-  }
-}
 
 template <int LANES, int PACKETS, class Program, class T> struct InterleavedLines {
   using C = Compute<T>;
@@ -114,7 +104,7 @@ template <int LANES, int PACKETS, class Program, class T> struct InterleavedLine
     __syncthreads();
 #pragma unroll
     for (u32 lane = 0; lane < LANES; ++lane) shared[threadIdx.x * LANES + lane] = states[lane];
-    fold_states(shared, BLOCK_LANES, met());
+    fold_states(shared, (BLOCK_LANES - 1) / met() + 1, met(), BLOCK_LANES);
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < met(); i += THREADS) shares(blockIdx.x)[i] = shared[i];
   }
@@ -130,7 +120,7 @@ template <int LANES, int PACKETS, class Program, class T> struct InterleavedLine
       state.merge(place < met() ? shares(block)[place] : State::empty());
     }
     shared[threadIdx.x] = state;
-    fold_states(shared, THREADS, turns.abreast);
+    fold_states(shared, (THREADS - 1) / turns.abreast + 1, turns.abreast, THREADS);
     if (threadIdx.x >= turns.abreast || line >= teams.lines) return;
     conclusions[line] = {shared[threadIdx.x], program.conclude(line, shared[threadIdx.x], true)};
   }

@@ -12,36 +12,74 @@ DEVICE void for_own_unit(const Sequences& sizes, const i64* lengths, void* fault
     visit(Unit(sizes, sample, index - sample * sizes.units, lengths, fault));
 }
 
-// `z` holds the recurrent product already.
-template <class T>
-DEVICE void lstm_step(u32 turn, Compute<T>* carried, const Sequences& sizes, const i64* lengths,
-                      void* fault, T* z, const T* bias, const T* h0, const T* c0, T* out, T* states,
-                      T* h, T* c) {
+// A unit's cells in the two sides of the recurrent product, which have N blocks of units each.
+// `padded` is null where the product can read the factor from the arrays that have it anyway.
+template <class T> struct StepProduct {
+  using C = Compute<T>;
+  const Stepping& stepping;
+  const Unit& unit;
+
+  template <int N> DEVICE u32 place() const {
+    return unit.sample * N * stepping.pitch + unit.number;
+  }
+
+  template <int N> DEVICE void add(const T* sums, C* totals) const {
+    sums += place<N>();
+#pragma unroll(8 / N)
+    for (u32 part = 0; part < stepping.parts; ++part) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) totals[i] += C(sums[i * stepping.pitch]);
+      sums += unit.sizes.samples * N * stepping.pitch;
+    }
+  }
+
+  template <int N> DEVICE void share(const C* cells, T* padded) const {
+    if (!padded) return;
+#pragma unroll
+    for (int i = 0; i < N; ++i) padded[place<N>() + i * stepping.pitch] = T(cells[i]);
+  }
+};
+
+template <class T, class C = Compute<T>>
+DEVICE void lstm_step(const Stepping& stepping, const T* sums, T* padded, C* carried,
+                      const Sequences& sizes, const i64* lengths, void* fault, T* z, const T* bias,
+                      const T* h0, const T* c0, T* out, T* states, T* h, T* c) {
   for_own_unit(sizes, lengths, fault, [&](const Unit& unit) {
     const ForwardArrays<T> arrays{z, bias, out, states};
-    const u32 step = unit.step(turn);
+    const StepProduct<T> product{stepping, unit};
+    const u32 step = unit.step(stepping.done);
     ForwardCell<T> cell;
     cell.start(unit, arrays, h0, c0);
-    if (carried && turn) cell.c = carried[unit.state()];
-    cell.advance(unit, arrays, step, cell.inputs(cell.fetch(unit, arrays, step)), [](auto) {});
+    if (carried && stepping.done) cell.c = carried[unit.state()];
+    const auto fetched = cell.fetch(unit, arrays, step);
+    product.template add<GATES>(sums, cell.biases);
+    cell.advance(unit, arrays, step, cell.inputs(fetched),
+                 [&](C value) { product.template share<1>(&value, padded); });
     cell.finish(unit, h, c);
     if (carried) carried[unit.state()] = cell.c;
   });
 }
 
-// The recurrent product is added to `dh0` afterwards.
-template <class T>
-DEVICE void lstm_step_backward(u32 turn, Compute<T>* carried, const Sequences& sizes,
-                               const i64* lengths, void* fault, const T* gates, const T* states,
-                               const T* dout, const T* dlast, const T* dh, const T* dc, T* dz,
-                               T* dh0, T* dc0) {
+// When all steps are done, it only adds the last product to dh.
+template <class T, class C = Compute<T>>
+DEVICE void lstm_step_backward(const Stepping& stepping, const T* sums, T* padded, C* carried,
+                               const Sequences& sizes, const i64* lengths, void* fault,
+                               const T* gates, const T* states, const T* dout, const T* dlast,
+                               const T* dh, const T* dc, T* dz, T* dh0, T* dc0) {
   for_own_unit(sizes, lengths, fault, [&](const Unit& unit) {
     const BackwardArrays<T> arrays{gates, states, dout, dz};
-    const u32 step = unit.step(turn);
+    const StepProduct<T> product{stepping, unit};
+    const u32 step = unit.step(sizes.steps - min(stepping.done + 1, sizes.steps));
     BackwardCell<T> cell;
     cell.start(unit, dh, dlast, dc);
-    if (carried && turn + 1 < sizes.steps) cell.dc = carried[unit.state()];
-    cell.retreat(unit, arrays, step, cell.slopes(cell.fetch(unit, arrays, step)), [](auto) {});
+    if (carried && stepping.done) cell.dc = carried[unit.state()];
+    const auto fetched = cell.fetch(unit, arrays, step);
+    product.template add<1>(sums, &cell.dh);
+    if (stepping.done < sizes.steps) {
+      cell.retreat(unit, arrays, step, cell.slopes(fetched), [&](const Run<C, GATES>& gradients) {
+        product.template share<GATES>(gradients.cells, padded);
+      });
+    }
     cell.finish(unit, dh0, dc0);
     if (carried) carried[unit.state()] = cell.dc;
   });

@@ -26,14 +26,21 @@ template <class C, class L, int IN, int OUT> struct WarpMatrix {
   // Two sets of the block's inputs take turns.
   C* trays;
 
-  // `weight(unit, input, output)` must be 0 where there is none.
-  template <class Weight> DEVICE WarpMatrix(C* trays, Weight weight) : trays(trays) {
+  // `own` is the thread's weight for the first unit and gate. The strides are in bytes.
+  template <class T>
+  DEVICE WarpMatrix(C* trays, const T& own, u32 units, i64 by_unit, i64 by_gate) : trays(trays) {
+    constexpr int PER_RUN = GATES / IN;
+    u64 start = leapt(u64(&own), L::part() * PER_RUN, by_unit);
 #pragma unroll
-    for (int run = 0; run < RUNS; ++run) {
-      const u32 first = (run * L::PARTS + L::part()) * GATES;
+    for (int run = 0; run < RUNS; ++run, start += L::PARTS * PER_RUN * by_unit) {
 #pragma unroll
-      for (int i = 0; i < GATES * OUT; ++i)
-        weights[run][i] = weight(first / IN + i / OUT / IN, i / OUT % IN, i % OUT);
+      for (int i = 0; i < GATES * OUT; ++i) {
+        Fragment<T, 1> cell{};
+        const u64 address = leapt(start + i / GATES * by_unit, i % GATES, by_gate);
+        if ((run * L::PARTS + L::part()) * PER_RUN + i / GATES < units)
+          cell.template read_packet<1>(0, address);
+        weights[run][i] = cell[0];
+      }
     }
   }
 
@@ -109,11 +116,8 @@ DEVICE void lstm_warp(u32 unit_bits, const Operand<T>& w, const Strides& w_strid
   for_warp_unit<C, MOST>(
       unit_bits, sizes, lengths, fault, [&](auto lineup, const Unit& unit, bool exists) {
         const WarpMatrix<C, decltype(lineup), 1, GATES> matrix(
-            trays.cells, [&](u32 input, int, int gate) {
-              return input < sizes.units
-                         ? C(cell_of(w, w_strides, input, gate * sizes.units + unit.number))
-                         : 0;
-            });
+            trays.cells, cell_of(w, w_strides, 0, unit.number), sizes.units, w_strides.row,
+            sizes.units * w_strides.column);
         const ForwardArrays<T> arrays{z, bias, out, states};
         ForwardCell<T> cell;
         cell.start(unit, arrays, h0, c0);
@@ -141,11 +145,8 @@ DEVICE void lstm_warp_backward(u32 unit_bits, const Operand<T>& w, const Strides
   for_warp_unit<C, MOST_WARP_UNITS>(
       unit_bits, sizes, lengths, fault, [&](auto lineup, const Unit& unit, bool exists) {
         const WarpMatrix<C, decltype(lineup), GATES, 1> matrix(
-            trays.cells, [&](u32 other, int gate, int) {
-              return other < sizes.units
-                         ? C(cell_of(w, w_strides, unit.number, gate * sizes.units + other))
-                         : 0;
-            });
+            trays.cells, cell_of(w, w_strides, unit.number, 0), sizes.units, w_strides.column,
+            sizes.units * w_strides.column);
         const BackwardArrays<T> arrays{gates, states, dout, dz};
         const auto step = [&](u32 turn) { return unit.step(sizes.steps - 1 - turn); };
         BackwardCell<T> cell;

@@ -96,7 +96,7 @@ DEVICE void reduce_sweep(const Partition& partition, u32 sweep_rows, const Chain
   u32 node = chain.first_band + box.band, nodes = chain.bands, rows = sweep_rows;
 #pragma unroll 1
   while (true) {
-    fold_rows(folded, rows, box.lines());
+    fold_states(folded, rows, box.lines(), rows * box.lines());
     if (nodes == 1) break;
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < box.width; i += THREADS) level[node * box.width + i] = folded[i];

@@ -41,7 +41,7 @@ DEVICE void reduce_tile(const Partition& partition, const Runs& runs, const Fini
     if (whole < run.rows) take_rows(whole, run.rows - whole);
     if (runs.per_line > 1) {
       if (run.live) parts[run.part * box.lines() + run.line] = state;
-      fold_rows(parts, runs.per_line, box.lines());
+      fold_states(parts, runs.per_line, box.lines(), runs.per_line * box.lines());
       if (run.live) state = parts[run.line];
     }
     if (run.live && run.part == 0) put_result(out, box.first_line + run.line, state, finish);

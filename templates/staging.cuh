@@ -64,17 +64,17 @@ template <class T> struct PanelCopy {
 
   DEVICE PanelCopy(u64 matrix, const Strides& strides, u32 width, u32 pitch)
       : strides(strides), width(width), pitch(pitch) {
-    if (strides.access == ACCESS_COLUMNS) {
-      first_row = threadIdx.x % ROWS_ABREAST, row_step = ROWS_ABREAST;
-      first_column = threadIdx.x / ROWS_ABREAST, column_step = THREADS / ROWS_ABREAST;
-    } else {
-      const u32 lanes = strides.access == ACCESS_PACKETS ? LANES : 1;
-      const u32 abreast = min((width + lanes - 1) / lanes, THREADS);
-      const SmallDivisor by_abreast(abreast);
-      first_row = by_abreast.into(threadIdx.x), row_step = by_abreast.into(THREADS);
-      first_column = first_row < row_step ? (threadIdx.x - first_row * abreast) * lanes : width;
-      column_step = abreast * lanes;
-    }
+    // Threads that a narrow panel leaves over take further rows.
+    const u32 run = strides.access == ACCESS_COLUMNS ? ROWS_ABREAST : 1;
+    const u32 lanes = strides.access == ACCESS_PACKETS ? LANES : 1;
+    const u32 group = run > 1 ? threadIdx.x / ROWS_ABREAST : threadIdx.x;
+    const u32 groups = run > 1 ? THREADS / ROWS_ABREAST : THREADS;
+    const u32 abreast = min((width + lanes - 1) / lanes, groups);
+    const SmallDivisor by_abreast(abreast);
+    const u32 level = by_abreast.into(group), levels = by_abreast.into(groups);
+    first_row = level * run + (threadIdx.x & (run - 1)), row_step = levels * run;
+    first_column = level < levels ? (group - level * abreast) * lanes : width;
+    column_step = abreast * lanes;
     origin = matrix + first_row * strides.row + first_column * strides.column;
   }
 
@@ -89,7 +89,9 @@ template <class T> struct PanelCopy {
   }
 
   template <int N> DEVICE void copy(T* to, u64 from, u32 rows) const {
-    constexpr u32 BATCH = 4;
+    // The card cannot copy two bytes ahead, so a thread waits for those a batch at a time.
+    constexpr bool WAITS = N * sizeof(T) < 4;
+    constexpr u32 BATCH = WAITS ? 24 : 4;
     const i64 jump = row_step * strides.row;
 #pragma unroll 1
     for (u32 column = first_column; column < width; column += column_step) {
@@ -97,10 +99,19 @@ template <class T> struct PanelCopy {
       u64 source = from;
 #pragma unroll 1
       for (u32 row = first_row; row < rows; row += BATCH * row_step) {
+        Fragment<T, 1> held[BATCH] = {};
 #pragma unroll
-        for (u32 i = 0; i < BATCH; ++i) {
-          if (i == 0 || row + i * row_step < rows) copy_ahead<N>(target, source);
-          target += row_step * pitch, source += jump;
+        for (u32 i = 0; i < BATCH; ++i, source += jump) {
+          if (i && row + i * row_step >= rows) continue;
+          if constexpr (WAITS) {
+            held[i].template read_packet<1>(0, source);
+          } else {
+            copy_ahead<N>(target + i * row_step * pitch, source);
+          }
+        }
+#pragma unroll
+        for (u32 i = 0; i < BATCH; ++i, target += row_step * pitch) {
+          if (WAITS && (i == 0 || row + i * row_step < rows)) *target = held[i].stored(0);
         }
       }
       from += column_step * strides.column;

@@ -7,7 +7,7 @@ from precast import runtime as rt
 from precast.runtime import nn
 from precast.runtime.handles import wrappers
 from tests.records import layer_references as reference
-from tests.support import assert_matches, place, rounded
+from tests.support import PRECISIONS, assert_matches, place, rounded
 
 pytestmark = pytest.mark.on_gpu
 RNG = np.random.default_rng(0)
@@ -116,6 +116,17 @@ def test_with_no_algorithm_cublas_serves(context, dtype, fused, monkeypatch):
     hosts = operands()
     check_route(nn.linear(*placed(hosts, dtype), impl="library"), hosts, dtype, fused)
     assert not fused
+
+
+@pytest.mark.parametrize("dtype", [PRECISIONS["h"], PRECISIONS["b"]])
+@pytest.mark.parametrize("shape", [(4001, 6), (3, 50, 15), (300, 8)])
+def test_few_inputs_take_the_bias_as_one_more(context, dtype, shape, monkeypatch):
+    """So there is one rounding, even with no help from cuBLASLt."""
+    monkeypatch.setattr(wrappers("cublasLt"), "matmul_algo_get_heuristic", lambda *_: 0)
+    hosts = operands(shape, 37)
+    given = placed(hosts, dtype, ("transposed", "spread", "reversed"))
+    check(nn.linear(*given, impl="library"), reference.linear(*hosts), dtype)
+    check(nn.linear(*given, "relu", impl="library"), np.maximum(reference.linear(*hosts), 0), dtype)
 
 
 def test_deep_sums_repeat_bit_for_bit(context, dtype):

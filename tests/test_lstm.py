@@ -11,7 +11,10 @@ from scipy.special import expit
 from precast import runtime as rt
 from precast.runtime import nn
 from precast.runtime.devices.base import Function
+from precast.runtime.dtypes import element_type
+from precast.runtime.nn import lstm_dense
 from precast.runtime.planning.layers import crews
+from precast.runtime.planning.layers.few_rows import MOST_ROWS, suits_few_rows
 from tests.records.layer_references import slopes
 from tests.support import KIB, LAYOUTS, both_ways, place, rounded
 
@@ -135,6 +138,42 @@ def test_every_way_to_hold_the_weights(context, device, dtype, kernel, monkeypat
                 ran += 1
     lacking = {"lstm_tiles": np.float32, "lstm_block": np.float64}
     assert (ran > 1) == (kernel not in lacking or dtype != lacking[kernel])
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("few_rows", [0, 32])
+def test_steps_that_are_padded_and_in_parts(
+    context, device, dtype, reverse, few_rows, monkeypatch, planned
+):
+    """Against steps that are neither. The NaN must not reach other samples through the padding."""
+    # Only the simulator's functions take this from their class.
+    monkeypatch.setattr(Function, "has_hopper_instructions", True)
+    monkeypatch.setitem(MOST_ROWS, dtype.itemsize, few_rows)
+    context.device.favours_float64 = True
+    tolerance = 4 * float(ml_dtypes.finfo(dtype).eps) + 1e-13
+    small = [(3, 4, 2, 13), (64, 4, 1, 5), (2, 2, 3, 9), (2, 4, 2, 16), (11, 4, 1, 6)]
+    for sizes in small + [(29, 5, 3, 1387), (70, 4, 9, 351), (5, 3, 2, 603)] * (device != "sim"):
+        *hosts, dout, dh, dc = operands(*sizes, dtype)
+        hosts[3][1, 0] = np.nan
+        options = {"lengths": np.maximum(sizes[1] - np.arange(sizes[0]), 0), "reverse": reverse}
+        results = []
+        for kind, least_units in [(np.float64, 1 << 20), (dtype, 1)]:
+            monkeypatch.setattr(lstm_dense, "LEAST_COPIED_UNITS", least_units)
+            monkeypatch.setattr(lstm_dense, "LEAST_PART", 2 if sizes in small else 64)
+            context.plans.clear()
+            *given, gradient = (
+                place(rounded(one, kind), "transposed") for one in (dout, dc, *hosts, dh)
+            )
+            *found, saved = nn.lstm(*given[2:], training=True, **options, impl="stepwise")
+            dx, _, _, *of_states = nn.lstm_backward(
+                *given, saved=saved, dh=gradient, **options, impl="stepwise"
+            )
+            results.append(
+                [np.delete(one.numpy(), 1, 0).astype(float) for one in (*found, dx, *of_states)]
+            )
+        assert np.isfinite(results[0][0]).all()
+        assert_all_close(*results[::-1], tolerance)
+    assert ("multiply_few_rows" in planned) == suits_few_rows(context, element_type("", dtype), 2)
 
 
 @every_route

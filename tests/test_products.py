@@ -10,7 +10,8 @@ from scipy import sparse
 
 from precast import runtime as rt
 from precast.generated import cublas
-from precast.runtime.planning import products
+from precast.runtime.linalg import dense
+from precast.runtime.planning import padding, products
 from precast.runtime.sparse.bands import bands_of
 from tests.records import RECORDS
 from tests.records.checking import check
@@ -79,6 +80,32 @@ def test_out_may_be_an_operand(context, impl):
     np.testing.assert_array_equal(x.numpy(), a @ b)
 
 
+@pytest.mark.parametrize("dtype", [PRECISIONS["h"], PRECISIONS["b"]])
+@pytest.mark.parametrize("sizes", [(13, 21, 43), (40, 21, 8), (13, 24, 16), (8, 16, 24)])
+@pytest.mark.parametrize("spare", [KIB << 10, 4 * KIB])
+def test_padded_copies_for_cublas(context, device, dtype, sizes, spare, monkeypatch):
+    """The simulator has our own kernel in its place. Its scratch holds NaN, which must not show."""
+    gemm, seen = products.add_own_product if device == "sim" else padding.add_gemm, []
+
+    def spy(planner, product, outcome):
+        seen.extend((*product[-2:], outcome.out))
+        gemm(planner, product, outcome)
+
+    monkeypatch.setattr(dense, "takes_blas", lambda *_: True)
+    monkeypatch.setattr(padding, "add_gemm", spy)
+    monkeypatch.setattr(padding, "LEAST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(padding, "COPY_COST", 0)
+    monkeypatch.setattr(padding, "spare_bytes", lambda _: spare)
+    rows, depth, columns = sizes
+    a, b, before = map(whole_numbers, range(3), (rows, depth, rows), (depth, columns, columns))
+    choices = [LAYOUTS[:3], LAYOUTS[:2] + LAYOUTS[3:], LAYOUTS[:3], (False, True)]
+    for *layouts, accumulate in itertools.product(*choices):
+        *factors, out = map(place, (one.astype(dtype) for one in (a, b, before)), layouts)
+        rt.matmul(*factors, -0.5, out=out, accumulate=accumulate)
+        np.testing.assert_array_equal(out.numpy(), accumulate * before - a @ b / 2)
+    assert {(x.misalignment, min(x.strides), max(x.strides) % 8) for x in seen} == {(0, 1, 0)}
+
+
 def test_operators_and_types(context):
     a, b = whole_numbers(0, 3, 4), whole_numbers(1, 4, 2)
     half, single = rt.asarray(a, "h"), rt.asarray(b, "f")
@@ -101,7 +128,7 @@ def test_a_16_bit_product_is_scaled_before_it_is_rounded(context, small_products
             assert np.all(result.numpy() == np.float16(300e4 / 1024))
 
 
-@pytest.mark.parametrize("shape", [(200, 37), (20, 150), (500, 5)])
+@pytest.mark.parametrize("shape", [(200, 37), (20, 150), (500, 5), (9001, 3)])
 def test_gram_is_exactly_symmetric(context, small_products, dtype, impl, shape):
     host = np.random.default_rng(0).normal(size=shape)
     for x in (rt.asarray(host, dtype), rt.asarray(host.T, dtype).T, rt.to_csr(host, dtype)):

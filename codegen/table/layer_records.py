@@ -119,6 +119,15 @@ SEQUENCES = Record(
         Field("reverse", "u32", "whether the last step comes first"),
     ),
 )
+STEPPING = Record(
+    "Stepping",
+    "One step of the stepwise LSTM, and the layout of its recurrent product.",
+    (
+        Field("done", "u32", "steps before this one"),
+        Field("pitch", "u32", "cells for the units of h or of a gate, with their padding"),
+        Field("parts", "u32", "of each sum, or 0 if there is no product"),
+    ),
+)
 CREWS = Record(
     "Crews",
     "Sets of blocks, each of which holds all recurrent weights.",
@@ -156,5 +165,5 @@ TILE_GRID = Record(
 
 LAYER_RECORDS = (
     *(AXIS, SLIDING, UNFOLDING, SHIFTING, ROW_BANDS, OVERLAP, OVERLAPS, TEAMS, INTERLEAVING),
-    *(SEQUENCES, CREWS, SLICING, TILE_GRID),
+    *(SEQUENCES, STEPPING, CREWS, SLICING, TILE_GRID),
 )

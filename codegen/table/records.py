@@ -59,6 +59,9 @@ CONSTANTS = {
     # The same room in resident_tiles.cuh, and the steps along the depth that it takes at a time.
     "RESIDENT_BYTES": 512,
     "TILE_STRIDE": 4,
+    # Of one instruction in tile_product.cuh.
+    "TILE_OUTPUTS": 16,
+    "TILE_VECTORS": 8,
     # In lstm_warp.cuh, the most bytes of a state that one thread multiplies, and the most units.
     "WARP_STATE_BYTES": 128,
     "MOST_WARP_UNITS": 64,

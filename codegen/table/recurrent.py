@@ -15,12 +15,18 @@ _BACKWARD = (
     *_SHARED,
     *pointers(STORAGE, "gates", "states", "dout", "dlast", "dh", "dc", "dz", "dh0", "dc0"),
 )
-_STEP = (*numbers("turn"), *pointers(COMPUTE, "carried"))
+_STEP = (
+    Parameter("stepping", "Stepping"),
+    *pointers(STORAGE, "sums", "padded"),
+    *pointers(COMPUTE, "carried"),
+)
 # Tensor cores would round float32, or take it as float64, which is no faster than plain arithmetic.
 _ON_TENSOR_CORES = tuple(BY_SUFFIX[suffix] for suffix in "dhb")
 _IN_FLOAT32 = tuple(BY_SUFFIX[suffix] for suffix in "fhb")
 # The most that each of 384 threads can have.
 _BLOCK_REGISTERS = 168
+# Three blocks on a multiprocessor.
+_FEW_ROWS_REGISTERS = 80
 
 
 def _stepwise(name: str, summary: str, *parameters: Parameter) -> Kernel:
@@ -63,6 +69,18 @@ def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel,
 
 
 FORWARD = (
+    forwarding(
+        "multiply_few_rows",
+        "nn_lstm_steps",
+        "few_rows.cuh",
+        "A step's product for a few samples",
+        (
+            *numbers("rows", "depth", "outputs", "stretch"),
+            *numbers("x_pitch", kind="i64"),
+            *pointers(STORAGE, "x", "w", "sums"),
+        ),
+        registers=_FEW_ROWS_REGISTERS,
+    ),
     _stepwise("lstm_step", "The gates of one step", *_STEP, *_FORWARD),
     _in_warps("lstm_warp", "lstm_warp<MOST_WARP_UNITS>", "All steps of a small LSTM", _FORWARD),
     _in_warps(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from ...generated.records import TILE
 from ..array import Array
 from ..forms import dense_form
 from ..operations.outcomes import Delivery, Impl
@@ -11,9 +12,10 @@ from ..plan import Planner
 from ..planning.blas import add_gemm, add_library_gram
 from ..planning.chains import add_chain
 from ..planning.matrices import Outcome, add_outcome, as_column, has_packets, turned
+from ..planning.padding import add_padded_gemm
 from ..planning.products import Product, add_gram, add_inner, add_own_product, best_tiling, is_tiny
 from ..planning.regions import Region, Uniform
-from ..shapes import broadcast_shape
+from ..shapes import broadcast_shape, ceil_div
 
 # Up to here the time of a call is that of starting it, which is less for a kernel of our own.
 # By the size of a cell, since cuBLAS is further ahead in 16 bits and in float64.
@@ -21,8 +23,10 @@ _BRIEF_NANOSECONDS = {2: 9000, 4: 15_000, 8: 12_000}
 _SMALL_CELLS, _SHORT_SUM = 1 << 22, 16
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
-# Past this, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
-_SMALL_HALF_GRAM = 1 << 17
+# Past these cells and columns, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
+_SMALL_HALF_GRAM, _NARROW_HALF_GRAM = 1 << 17, 16
+# For `_idles_blas`: the least depth, and in float32 the multiprocessors for each tile.
+_IDLING_DEPTH, _IDLING_SHARE = 1500, 11
 
 
 def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
@@ -69,7 +73,7 @@ def add_product(planner: Planner, product: Product, outcome: Outcome, impl: Impl
     if product.depth == 0:
         add_outcome(planner, product.shape, Uniform(0.0), outcome)
     elif takes_blas(planner, product, outcome, impl):
-        add_gemm(planner, product, outcome)
+        (add_gemm if impl else add_padded_gemm)(planner, product, outcome)
     elif _is_inner(product, outcome):
         add_inner(planner, product, outcome)
     else:
@@ -85,8 +89,24 @@ def takes_blas(planner: Planner, product: Product, outcome: Outcome, impl: Impl)
         or best_tiling(planner, product, prod(product.stack))[0] <= _BRIEF_NANOSECONDS[element.size]
         or (product.depth > _DEEP and element.size < 8)
         or (_rounds_late(product) and isinstance(outcome.alpha, Region))
+        or _idles_blas(planner, product)
     )
     return _takes_library(planner, impl, suits_kernel)
+
+
+def _idles_blas(planner: Planner, product: Product) -> bool:
+    """cuBLAS cuts the depth of some products too little, though their tiles are few.
+
+    In float64 it does so where a matrix's lines start with a packet but do not end with one.
+    """
+    device, (stack, rows, depth, columns, a, b) = planner.context.device, product
+    if not device.favours_float64 or depth < _IDLING_DEPTH or min(rows, columns) < TILE // 2:
+        return False
+    tiles = prod(stack) * ceil_div(rows, TILE) * ceil_div(columns, TILE)
+    lines = ((a, depth), (turned(a), rows), (b, columns), (turned(b), depth))
+    if a.element.size == 8 and any(has_packets(x) and length % 2 for x, length in lines):
+        return tiles <= device.multiprocessors
+    return a.element.size == 4 and tiles * _IDLING_SHARE <= device.multiprocessors
 
 
 def _rounds_late(product: Product) -> bool:
@@ -125,6 +145,7 @@ def gram(delivery: Delivery, x: Array) -> Array:
         suits_kernel = (
             element is element.compute
             or rows * columns <= _SMALL_HALF_GRAM
+            or (columns <= _NARROW_HALF_GRAM and not has_packets(turned(given["x"])))
             or rows > _DEEP
             or isinstance(outcome.alpha, Region)
         )

@@ -40,7 +40,9 @@ def _sums(call: Call) -> Work:
         cudnn_layers.add_channel_sums(planner, t["dy"], t["out"])
 
     # cuDNN's 16-bit sums are not sure to stay in float32.
-    return Work(result, by_kernel, by_library, {"dy": 0}, widens=call.impl == "library")
+    return Work(
+        result, by_kernel, by_library, {"dy": 0}, through=call.widened(call.impl == "library")
+    )
 
 
 _ADD, _MULTIPLY = (

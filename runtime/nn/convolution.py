@@ -175,7 +175,7 @@ def _backward_filter(call: Call, w_shape: Any, *settings: Any) -> Work:
     # The small tile that suits few channels exists for the wider types alone.
     is_narrow = geometry.is_first_layer or geometry.is_odd_and_modest
     widens = is_narrow and geometry.multiplications > _BRIEF and call.impl != "library"
-    return Work(result, by_kernel, by_library, cuts, route, widens=widens)
+    return Work(result, by_kernel, by_library, cuts, route, through=call.widened(widens))
 
 
 _FORWARD = Layer("conv", _forward, {"x": Role.DATA, "w": Role.DATA, "bias": Role.OPTIONAL})

@@ -135,8 +135,7 @@ class Layer:
             run = context.plans.get(key)
             if run is None:
                 kinds = {label: form_of_value(one) or type(one) for label, one in every.items()}
-                element = work.through or (call.element.compute if work.widens else call.element)
-                job = Job(call, roles, work, kinds, adding, element)
+                job = Job(call, roles, work, kinds, adding, work.through or call.element)
                 run = context.plans.keep(key, runner(job, sparse))
             found = run(*every.values())
         if not outs:

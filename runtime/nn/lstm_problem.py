@@ -16,6 +16,7 @@ from ..planning.layers.crews import GATES, best_arrangement
 from ..planning.layers.lstm import beats_launches, step_multiplications
 from ..shapes import Shape
 from .layer import plan_key
+from .lstm_dense import takes_few_rows
 from .lstm_segment import Segment
 from .roles import Role, deciding_type, is_sparse, on_device
 from .sparse_arguments import checked_csr
@@ -24,9 +25,14 @@ _ROUTES = ("stepwise", "persistent")
 IMPLS = (None, "kernel", "library", *_ROUTES)
 # From this many multiplications in a step on, the stepwise route keeps the card busy and beats
 # cuDNN. 16-bit tensor cores need more, where they can take whole packets.
-STEPWISE_FROM, NARROW_STEPWISE_FROM = 1 << 28, 1 << 32
-# From this many on, float64 tensor cores repay the conversions, if w meets enough rows.
-FLOAT64_FROM, _LEAST_FLOAT64_ROWS, _COPIES_OF_W = 1 << 26, 2048, 2
+STEPWISE_FROM, NARROW_STEPWISE_FROM = 1 << 27, 1 << 30
+# Fewer samples, if there are several, take cuBLAS as long as this many.
+_TILE_ROWS = 32
+# From this many units on, our float32 tiles beat cuDNN's products at any size of a step.
+_LEAST_TILED_UNITS = 512
+# From this many on, in inference and in training, float64 tensor cores repay the conversions, if w
+# meets enough rows.
+FLOAT64_FROM, _LEAST_FLOAT64_ROWS, _COPIES_OF_W = (1 << 29, 1 << 26), 2048, 2
 # A step keeps its gates and its two states. Its gradient needs the gates' too.
 _KEPT, _IN_BACKWARD = GATES + 2, 2 * GATES + 2
 _KEPT_SHARE = 4
@@ -83,8 +89,13 @@ def posed(
         values["w"], shapes["w"] = matrix, matrix.shape
     sizes, inputs = _sizes(name, shapes, bool(return_sequences), bool(reverse))
     element = deciding_type(_ROLES, forms, context)
-    by_library = _takes_library(name, context, element, sizes, values, training, impl)
-    is_widened = not by_library and _gains_by_float64(context, element, sizes, values, impl)
+    is_free = impl is None and matrix is None and not _suits_chip(context, element, sizes)
+    by_library = _asks_for_library(name, values, sizes, impl) or (
+        is_free and not training and _suits_library(context, element, sizes, values)
+    )
+    is_widened = (
+        is_free and not by_library and _gains_by_float64(context, element, sizes, values, training)
+    )
     route, through = impl if impl in _ROUTES else None, FLOAT64 if is_widened else None
     whole = Segment(sizes, inputs, bool(return_sequences), by_library, route, through)
     problem = Problem(whole, element, *_segmenting(context, element, whole, training))
@@ -124,49 +135,50 @@ def _sizes(
 
 
 def _gains_by_float64(
-    context: Context, element: ElementType, sizes: Sequences, values: dict[str, Any], impl: Any
+    context: Context, element: ElementType, sizes: Sequences, values: dict[str, Any], training: bool
 ) -> bool:
     """Whether the time is that of large float32 products, and the wider copies have room."""
-    w = values["w"]
     return (
         context.device.favours_float64
-        and (element, impl, type(w)) == (FLOAT32, None, Array)
-        and step_multiplications(sizes) >= FLOAT64_FROM
+        and element is FLOAT32
+        and step_multiplications(sizes) >= FLOAT64_FROM[bool(training)]
+        and not takes_few_rows(context, element, sizes)
         and sizes.samples * sizes.steps >= _LEAST_FLOAT64_ROWS
-        and _COPIES_OF_W * w.size * FLOAT64.size <= context.workspace_bytes
-        and not _suits_chip(context, element, sizes)
+        and _COPIES_OF_W * values["w"].size * FLOAT64.size <= context.workspace_bytes
         and context.handles.has("cublas")
     )
 
 
 def _suits_chip(context: Context, element: ElementType, sizes: Sequences) -> bool:
+    if not sizes.samples:
+        return True
     on_chip = best_arrangement(context, element, sizes.samples, sizes.units, backward=False)
     return beats_launches(on_chip, sizes, backward=False)
 
 
-def _takes_library(
-    name: str,
-    context: Context,
-    element: ElementType,
-    sizes: Sequences,
-    values: dict[str, Any],
-    training: bool,
-    impl: Any,
-) -> bool:
-    is_possible = values["lengths"] is None and not isinstance(values["w"], CsrMatrix)
-    if impl == "library" and not is_possible:
+def _asks_for_library(name: str, values: dict[str, Any], sizes: Sequences, impl: Any) -> bool:
+    if impl != "library":
+        return False
+    if values["lengths"] is not None or isinstance(values["w"], CsrMatrix):
         raise LibraryError(f'{name}: cuDNN cannot do lengths or CSR weights. Use impl="kernel".')
-    if impl is not None or not sizes.samples:
-        return impl == "library" and sizes.samples > 0
-    if not is_possible or (element.suffix, context.device.architecture) == ("b", _WITH_NO_BFLOAT16):
-        return False
-    # cuDNN's gradients of the weights are slower than the stepwise route's single products.
-    if training or sizes.steps < _LEAST_LIBRARY_STEPS[element.size]:
-        return False
+    return sizes.samples > 0
+
+
+def _suits_library(
+    context: Context, element: ElementType, sizes: Sequences, values: dict[str, Any]
+) -> bool:
+    """For inference: cuDNN's gradients of the weights are slower than our single products."""
     is_quick = element.size == 2 and sizes.units * 2 % PACKET_BYTES == 0
-    if step_multiplications(sizes) >= (NARROW_STEPWISE_FROM if is_quick else STEPWISE_FROM):
-        return False
-    return not _suits_chip(context, element, sizes) and context.handles.has("cudnn")
+    tiled = sizes._replace(samples=max(sizes.samples, _TILE_ROWS)) if sizes.samples > 1 else sizes
+    return (
+        values["lengths"] is None
+        and (element.suffix, context.device.architecture) != ("b", _WITH_NO_BFLOAT16)
+        and sizes.steps >= _LEAST_LIBRARY_STEPS[element.size]
+        and step_multiplications(tiled) < (NARROW_STEPWISE_FROM if is_quick else STEPWISE_FROM)
+        and not (element is FLOAT32 and sizes.units >= _LEAST_TILED_UNITS and sizes.samples > 1)
+        and not takes_few_rows(context, element, sizes)
+        and context.handles.has("cudnn")
+    )
 
 
 def _segmenting(

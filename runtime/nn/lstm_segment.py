@@ -15,7 +15,8 @@ from ..planning.layers.lstm import Route, Weights, add_lstm, add_lstm_gradients
 from ..planning.layers.tensors import Tensor
 from ..shapes import ceil_div
 from .layer import Layer
-from .lstm_weights import SPARSE_ROLES, DenseWeights, SparseWeights
+from .lstm_dense import DenseWeights
+from .lstm_sparse import SPARSE_ROLES, SparseWeights
 from .roles import Role
 from .work import Call, Work
 
@@ -83,7 +84,7 @@ def _forward(call: Call, segment: Segment, training: bool) -> Work:
         else:
             add_lstm(planner, t, segment.weights(call, planner, t, False), sizes, segment.route)
 
-    return Work(results, add, widens=bool(segment.sparse), through=segment.through)
+    return Work(results, add, through=segment.through or call.widened(bool(segment.sparse)))
 
 
 def _backward(call: Call, segment: Segment) -> Work:
@@ -106,7 +107,7 @@ def _backward(call: Call, segment: Segment) -> Work:
                 planner, t, segment.weights(call, planner, t, True), sizes, segment.route
             )
 
-    return Work(results, add, widens=bool(segment.sparse), through=segment.through)
+    return Work(results, add, through=segment.through or call.widened(bool(segment.sparse)))
 
 
 def _roles(is_sparse: bool, *more: str) -> dict[str, Role]:

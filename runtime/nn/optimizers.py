@@ -35,7 +35,7 @@ def _update(call: Call, *nesterov: bool) -> Work:
         add_cells(planner, kernel, t["w"], **sources)
 
     # A wider gradient is not rounded to 16 bits.
-    return Work({}, add, widens=call.forms["grad"].element is not call.element)
+    return Work({}, add, through=call.widened(call.forms["grad"].element is not call.element))
 
 
 def _layer(name: str, states: str, scalars: str) -> Layer:

@@ -44,7 +44,9 @@ def _softmax(call: Call, axis: Any) -> Work:
     cuts = dict.fromkeys((*labels, "out"), int(axis == 0)) if rank > 1 else {}
     # cuDNN would round the exponentials to 16 bits before it scales them.
     widens = call.impl == "library"
-    return Work({"out": call.result_like(like)}, by_kernel, by_library, cuts, widens=widens)
+    return Work(
+        {"out": call.result_like(like)}, by_kernel, by_library, cuts, through=call.widened(widens)
+    )
 
 
 def _cross_entropy(call: Call, ignored: Any) -> Work:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from ...generated.records import ACTIVATION_NONE
+from ...generated.records import ACTIVATION_NONE, PACKET_BYTES
 from ..array import Array, ArrayLike
 from ..csr import CsrMatrix
 from ..dispatch import operation
@@ -14,12 +14,13 @@ from ..linalg.products import MatrixLike, as_matrices, multiply_as
 from ..operations.outcomes import Impl
 from ..plan import Planner
 from ..planning.blas_lt import try_gemm
+from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing, add_finishing, finished
-from ..planning.layers.tensors import Tensor, as_rows, writing
+from ..planning.layers.tensors import Tensor, add_constant, as_rows, new_tensor, writing
 from ..planning.matrices import Outcome, turned
 from ..planning.products import Product
 from ..planning.regions import Region
-from ..shapes import Shape
+from ..shapes import Shape, round_up
 from . import sparse_weights
 from .layer import Layer
 from .roles import Role, SparseBatch, is_sparse
@@ -51,7 +52,7 @@ def _rows_times(x: Tensor, matrix: Region, out: Tensor) -> tuple[Product, Outcom
 
 
 def _try_with_bias(
-    planner: Planner, x: Tensor, matrix: Region, finishing: Finishing, impl: Impl, out: Tensor
+    planner: Planner, x: Tensor, w: Tensor, finishing: Finishing, impl: Impl, out: Tensor
 ) -> bool:
     """The library adds the bias, but does not activate: its ReLU turns NaN into 0."""
     bias, is_plain = finishing.bias, finishing.activation == ACTIVATION_NONE
@@ -59,7 +60,7 @@ def _try_with_bias(
     saves_a_pass = is_plain or out.element is not out.element.compute
     if bias is None or out.accumulate or not x.size or not saves_a_pass:
         return False
-    product, outcome = _rows_times(x, matrix, out)
+    product, outcome = _rows_times(x, turned(w.region), out)
     if not (
         takes_blas(planner, product, outcome, impl)
         and try_gemm(planner, product, outcome, bias.region)
@@ -67,6 +68,27 @@ def _try_with_bias(
         return False
     if not is_plain:
         add_finishing(planner, out, finishing._replace(bias=None), out)
+    return True
+
+
+def _try_with_ones(
+    planner: Planner, x: Tensor, w: Tensor, finishing: Finishing, impl: Impl, out: Tensor
+) -> bool:
+    """In 16 bits, the bias as one more input, which is 1. Few are less to copy than the results."""
+    bias, (outputs, inputs) = finishing.bias, w.shape
+    depth = round_up(inputs + 1, PACKET_BYTES // x.element.size)
+    if bias is None or out.accumulate or not x.size or depth > outputs:
+        return False
+    if x.element.size != 2 or not takes_blas(planner, *_rows_times(x, turned(w.region), out), impl):
+        return False
+    wide_x, wide_w = (new_tensor(planner, x.element, (*one.shape[:-1], depth)) for one in (x, w))
+    add_constant(planner, wide_x, 1)
+    add_constant(planner, wide_w)
+    add_copy(planner, x.shape, x.region, wide_x.region)
+    add_copy(planner, w.shape, w.region, wide_w.region)
+    add_copy(planner, bias.shape, bias.region, wide_w.moved(inputs).picked([0]).region)
+    with finished(planner, finishing._replace(bias=None), out, True) as product:
+        add_product(planner, *_rows_times(wide_x, turned(wide_w.region), product), impl)
     return True
 
 
@@ -86,7 +108,8 @@ def _forward(call: Call, activation: Any) -> Work:
         is_narrow, given = call.element is not call.element.compute, t["out"]
         as_it_is = given.is_compact or given.accumulate or not (is_narrow and t["bias"])
         with writing(planner, given, as_it_is) as out:
-            if not _try_with_bias(planner, t["x"], matrix, finishing, call.impl, out):
+            arguments = (planner, t["x"], t["w"], finishing, call.impl, out)
+            if not (_try_with_bias(*arguments) or _try_with_ones(*arguments)):
                 with finished(planner, finishing, out, True) as product:
                     add_product(planner, *_rows_times(t["x"], matrix, product), call.impl)
 

@@ -15,7 +15,7 @@ from ..operations.shape import concatenate
 from ..sparse.transposition import rewriting
 from .lstm_problem import Problem, posed
 from .lstm_segment import Segment, backward_layer, forward_layer
-from .lstm_weights import sparse_operands
+from .lstm_sparse import sparse_operands
 from .sparse_arguments import stored_like
 
 LstmImpl: TypeAlias = Literal["kernel", "library", "stepwise", "persistent"] | None

@@ -68,7 +68,7 @@ def _forward(call: Call, work: Any, rows: int, windows: Windows, activation: Any
         add_pointwise(planner, times(planner, work, t), x, finishing, t["out"])
 
     result = {"out": call.result((call.shape("x")[0], rows, *outputs_of(windows)))}
-    return Work(result, add, cuts={"x": 0, "out": 0}, of_nothing=None, widens=True)
+    return Work(result, add, cuts={"x": 0, "out": 0}, of_nothing=None, through=call.widened())
 
 
 def _backward_data(call: Call, work: Any, rows: int, x_shape: Shape, windows: Windows) -> Work:
@@ -81,7 +81,9 @@ def _backward_data(call: Call, work: Any, rows: int, x_shape: Shape, windows: Wi
             add_constant(planner, t["out"])
         add_pointwise(planner, times(planner, work, t), t["dy"], Finishing(), visited)
 
-    return Work({"out": call.result(x_shape)}, add, cuts={"dy": 0, "out": 0}, widens=True)
+    return Work(
+        {"out": call.result(x_shape)}, add, cuts={"dy": 0, "out": 0}, through=call.widened()
+    )
 
 
 def _backward_weight(call: Call, rows: int, flipped: bool, windows: Windows) -> Work:
@@ -93,7 +95,9 @@ def _backward_weight(call: Call, rows: int, flipped: bool, windows: Windows) -> 
         left, right = (t["dy"], strided(t["x"], windows))[:: -1 if flipped else 1]
         add_pattern_gradient(planner, left, right, t, call.impl, t["out"])
 
-    return Work({"out": call.result((entries,))}, add, cuts={"dy": 0, "x": 0}, widens=True)
+    return Work(
+        {"out": call.result((entries,))}, add, cuts={"dy": 0, "x": 0}, through=call.widened()
+    )
 
 
 def add_pattern_gradient(

@@ -35,8 +35,7 @@ class Work(NamedTuple):
     `cuts` gives, for operands and results, the axis along which the work can go in chunks. A
     result that has none is the sum of the chunks'. The default takes `preferred` if that library is
     there and can do the case. `of_nothing` fills the results if the first operand is empty, or is
-    None if the kernels see to that. With `widens`, 16-bit operands go through float32, and with
-    `through` all go through that type.
+    None if the kernels see to that. Operands are converted to `through`, if there is one.
     """
 
     results: Mapping[str, Form]
@@ -45,7 +44,6 @@ class Work(NamedTuple):
     cuts: Mapping[str, int] = {}
     preferred: Route | None = None
     of_nothing: float | None = 0.0
-    widens: bool = False
     through: ElementType | None = None
 
 
@@ -57,6 +55,10 @@ class Call(NamedTuple):
     element: ElementType
     forms: Mapping[str, Form]
     impl: Impl
+
+    def widened(self, wanted: bool = True) -> ElementType | None:
+        """For a work's `through`: float32 in place of 16 bits."""
+        return self.element.compute if wanted else None
 
     def shape(self, label: str) -> Shape:
         return self.forms[label].shape

@@ -16,6 +16,7 @@ from ..dtypes import ElementType
 from ..handles import wrappers
 from ..launch import Address, Number
 from ..plan import Planner
+from ..shapes import Shape
 from .library_matrices import LibraryMatrix, is_addressable, stored, stored_as_is, workspace_bytes
 from .matrices import Outcome, add_compact_copy, has_packets
 from .products import Product
@@ -26,18 +27,22 @@ _U32, _U64 = ctypes.c_uint32 * 1, ctypes.c_uint64 * 1
 
 
 class _Layout(NamedTuple):
-    """Of a matrix in Fortran order, which is transposed before use if it is `turned`."""
+    """Of a stack of matrices in Fortran order, which are transposed before use if `turned`."""
 
     rows: int
     columns: int
     leading: int
     turned: bool
     alignment: int
+    layers: int
+    stack_stride: int
 
     @classmethod
-    def of_transpose(cls, rows: int, columns: int, x: LibraryMatrix) -> _Layout:
-        shape = (columns, rows) if x.by_rows else (rows, columns)
-        return cls(*shape, x.leading, not x.by_rows, gcd(x.misalignment, PACKET_BYTES))
+    def of_transpose(cls, shape: Shape, x: LibraryMatrix, size: int) -> _Layout:
+        *stack, rows, columns = shape
+        sides = (columns, rows) if x.by_rows else (rows, columns)
+        alignment = gcd(x.misalignment, x.stack_stride * size, PACKET_BYTES)
+        return cls(*sides, x.leading, not x.by_rows, alignment, prod(stack), x.stack_stride)
 
     def is_in_packets(self, size: int) -> bool:
         lengths = (self.alignment, self.leading * size, self.rows * size)
@@ -55,7 +60,7 @@ class _Gemm:
     ) -> None:
         self._handles, self._typed = planner.context.handles, wrappers("cublasLt", element)
         self._handles.require(planner.operation, "cublas")
-        self._matrices = [self._typed.matrix_layout_create(*one[:3]) for one in layouts]
+        self._matrices = [self._described(one) for one in layouts]
         self._descriptor, common = self._typed.matmul_desc_create(), wrappers("cublasLt")
         self._describe(common.MATMUL_DESC_TRANSA, _U32(layouts[0].turned))
         self._describe(common.MATMUL_DESC_TRANSB, _U32(layouts[1].turned))
@@ -64,6 +69,15 @@ class _Gemm:
             # The search reads only the alignment of this address.
             self._describe(common.MATMUL_DESC_BIAS_POINTER, _U64(PACKET_BYTES))
         self.algorithm = self._search(layouts, workspace_bytes(planner))
+
+    def _described(self, x: _Layout) -> Owner:
+        common = wrappers("cublasLt")
+        layout: Owner = self._typed.matrix_layout_create(*x[:3])
+        if x.layers > 1:
+            setter = common.matrix_layout_set_attribute
+            _set(setter, layout, common.MATRIX_LAYOUT_BATCH_COUNT, _U32(x.layers))
+            _set(setter, layout, common.MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, _U64(x.stack_stride))
+        return layout
 
     def _describe(self, attribute: int, value: Any) -> None:
         _set(wrappers("cublasLt").matmul_desc_set_attribute, self._descriptor, attribute, value)
@@ -119,7 +133,11 @@ def try_gemm(
     """The vector `bias` is added to each row. Where cuBLASLt cannot, this plans nothing."""
     (stack, rows, depth, columns), (out, alpha, accumulate) = product[:4], outcome
     # A kernel for vectors might leave the bias to a second pass, and so round twice.
-    if prod(stack) != 1 or min(rows, depth, columns) < 2 or not isinstance(alpha, Uniform):
+    if (
+        (bias and prod(stack) != 1)
+        or min(rows, depth, columns) < 2
+        or not isinstance(alpha, Uniform)
+    ):
         return False
     # The transposed product is computed, since the bias lies along cuBLASLt's columns.
     operands = ((depth, columns, product.b), (rows, depth, product.a), (rows, columns, out))
@@ -127,8 +145,9 @@ def try_gemm(
     if not (target and target.by_rows and all(is_addressable(*one) for one in operands)):
         return False
     layouts = tuple(
-        _Layout.of_transpose(down, across, stored(None, (*stack, down, across), x))
+        _Layout.of_transpose(shape, stored(None, shape, x), out.element.size)
         for down, across, x in operands
+        for shape in [(*stack, down, across)]
     )
     # The kernels for unaligned bfloat16 round the product before they add the bias.
     element, plans = out.element, planner.context.plans

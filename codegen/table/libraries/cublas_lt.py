@@ -15,6 +15,8 @@ CUBLAS_LT = Library(
     "cublasLt.h",
     constants(
         "CUBLASLT",
+        MATRIX_LAYOUT_BATCH_COUNT=5,
+        MATRIX_LAYOUT_STRIDED_BATCH_OFFSET=6,
         MATMUL_DESC_TRANSA=3,
         MATMUL_DESC_TRANSB=4,
         MATMUL_DESC_EPILOGUE=7,
@@ -42,6 +44,12 @@ CUBLAS_LT = Library(
             ),
             FLOATS,
             "cublasLtMatrixLayoutDestroy",
+        ),
+        Routine(
+            "matrix_layout_set_attribute",
+            "Sets a MATRIX_LAYOUT attribute to the value in `buf`",
+            "cublasLtMatrixLayoutSetAttribute",
+            arguments(given("pointer", "mat_layout"), _ATTRIBUTE),
         ),
         Routine(
             "matmul_desc_create",

@@ -17,7 +17,7 @@ from ..copies import add_copy, add_fill
 from ..matrices import add_outcome
 from .crews import GATES
 from .cudnn import call, descriptor_cache
-from .lstm import at_step
+from .lstm_steps import at_step
 from .tensors import (
     Tensor,
     add_constant,

@@ -9,14 +9,14 @@ from math import prod
 from typing import Any, Literal, Protocol, TypeAlias
 
 from ....generated.binding import LibraryError
-from ....generated.records import THREADS, Sequences
+from ....generated.records import Sequences
 from ...launch import Address, Fixed
 from ...loader import BUILT_IN
 from ...plan import Planner
-from ...shapes import ceil_div
 from ..copies import add_copy
 from ..matrices import launch_limit
 from .crews import GATES, Arrangement, add_persistent, best_arrangement
+from .lstm_steps import Recurrence, add_steps, add_steps_backward
 from .sums import add_over_axes
 from .tensors import (
     Tensor,
@@ -41,20 +41,19 @@ _FILLING_TIME = 20_000
 
 
 class Weights(Protocol):
-    """w, dense or sparse. `part` is 0 for its input rows and 1 for its recurrent ones."""
+    """w, dense or sparse."""
 
     @property
     def recurrent(self) -> Tensor | None:
-        """Those rows, if they are dense."""
+        """The recurrent rows, if they are dense."""
 
-    def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
-        """x times the part, or in the backward pass times its transpose."""
+    def add_input_product(self, x: Tensor, out: Tensor) -> None:
+        """x times the input rows, or in the backward pass times their transpose."""
+
+    def recurrence(self, sizes: Sequences) -> Recurrence:
+        """The same for the recurrent rows, at each step."""
 
     def gradients(self, inputs: tuple[Tensor, Tensor], dz: Tensor, out: Tensor) -> list[Branch]: ...
-
-
-def at_step(x: Tensor, step: int) -> Tensor:
-    return x.moved(step * x.strides[1]).picked([0, 2])
 
 
 def _pointers(planner: Planner, t: Mapping[str, Any], *labels: str) -> dict[str, Address | Fixed]:
@@ -99,21 +98,6 @@ def beats_launches(arrangement: Arrangement | None, sizes: Sequences, backward: 
     return arrangement.time < STEP_COSTS[backward] + min(slowly, (slowly + _FILLING_TIME) / 2)
 
 
-def _add_step(planner: Planner, kernel: str, state: Tensor, **arguments: Any) -> None:
-    planner.launch(
-        BUILT_IN.signature(kernel, state.element), ceil_div(state.size, THREADS), **arguments
-    )
-
-
-def _carried(planner: Planner, state: Tensor) -> Address | Fixed:
-    element = state.element
-    return Fixed(0) if element is element.compute else planner.scratch(element.compute, state.size)
-
-
-def _step_at(sizes: Sequences, turn: int) -> int:
-    return sizes.steps - 1 - turn if sizes.reverse else turn
-
-
 def add_lstm(
     planner: Planner, t: Mapping[str, Any], weights: Weights, sizes: Sequences, route: Route
 ) -> None:
@@ -121,10 +105,10 @@ def add_lstm(
     x, shared = t["x"], _shared(planner, t, sizes)
     z = t.get("gates") or new_tensor(planner, x.element, (*x.shape[:2], GATES * sizes.units))
     chosen = _persistent(planner, weights, sizes, route, backward=False)
-    weights.add_product(0, as_rows(planner, x), as_rows(planner, z))
+    weights.add_input_product(as_rows(planner, x), as_rows(planner, z))
     with ExitStack() as stack:
         results = _compact_results(planner, stack, t, "out", "h", "c", "states")
-        h, c = results["h"], results["c"]
+        h = results["h"]
         arguments = shared | _pointers(planner, t, "h0", "c0") | {"z": z.address}
         arguments |= _pointers(
             planner, {"bias": t["b"], **results}, "bias", "out", "states", "h", "c"
@@ -132,13 +116,7 @@ def add_lstm(
         if chosen and weights.recurrent:
             add_persistent(planner, chosen, weights.recurrent, **arguments)
         else:
-            arguments["carried"] = _carried(planner, c)
-            for turn in planner.rounds(sizes.steps):
-                if previous := h if turn else t["h0"]:
-                    sums = at_step(z, _step_at(sizes, turn))._replace(accumulate=True)
-                    weights.add_product(1, previous, sums)
-                _add_step(planner, "lstm_step", h, turn=turn, **arguments)
-                arguments |= {"h0": h.address, "c0": c.address}
+            add_steps(planner, weights.recurrence(sizes), t["h0"], h, arguments)
         if last := t.get("last"):
             add_copy(planner, h.shape, h.region, last.region)
 
@@ -157,14 +135,7 @@ def add_lstm_gradients(
         if chosen and weights.recurrent:
             add_persistent(planner, chosen, weights.recurrent, **arguments)
         else:
-            arguments["carried"] = _carried(planner, dc0)
-            for done in planner.rounds(sizes.steps):
-                turn = sizes.steps - 1 - done
-                _add_step(planner, "lstm_step_backward", dh0, turn=turn, **arguments)
-                weights.add_product(
-                    1, at_step(dz, _step_at(sizes, turn)), dh0._replace(accumulate=True)
-                )
-                arguments |= {"dh": dh0.address, "dlast": Fixed(0), "dc": dc0.address}
+            add_steps_backward(planner, weights.recurrence(sizes), dz, dh0, arguments)
 
     if t["lengths"]:
         x = copy_of(planner, x)
@@ -181,7 +152,7 @@ def add_lstm_gradients(
 
     def add_dx() -> None:
         with writing(planner, t["dx"], t["dx"].stride_of([0, 1]) is not None) as dx:
-            weights.add_product(0, dz, as_rows(planner, dx))
+            weights.add_input_product(dz, as_rows(planner, dx))
 
     of_w = weights.gradients((as_rows(planner, x), earlier_h), dz, t["dw"])
     of_b = partial(add_over_axes, planner, "sum", dz, [0], t["db"])

@@ -9,7 +9,9 @@ from ....generated.records import (
     RESIDENT_BYTES,
     RESIDENT_PACKETS,
     THREADS,
+    TILE_OUTPUTS,
     TILE_STRIDE,
+    TILE_VECTORS,
     WARP,
     Slicing,
     TileGrid,
@@ -23,7 +25,7 @@ ROW_COST, TILE_COSTS, TILES_START = 230, {2: 800, 8: 380}, 200
 _QUAD = _QUARTERS = 4
 # More threads on an output than it needs cost more in shuffles than they save.
 _USUAL_SLICES = 4
-_TILE_HEIGHT, _TILE_ROWS, _WARPS = 16, 8, THREADS // WARP
+_WARPS = THREADS // WARP
 _BANKS_BYTES = 128
 
 
@@ -57,8 +59,8 @@ def in_slices(outputs: int, inputs: int, element: ElementType) -> Residence | No
 
 def in_tiles(outputs: int, inputs: int, element: ElementType, most_parts: int) -> Residence | None:
     size = element.compute.size
-    depth, high = _QUAD * PACKET_BYTES // size, power_above(ceil_div(outputs, _TILE_HEIGHT))
-    room = RESIDENT_BYTES * WARP // (_TILE_HEIGHT * depth * element.size)
+    depth, high = _QUAD * PACKET_BYTES // size, power_above(ceil_div(outputs, TILE_OUTPUTS))
+    room = RESIDENT_BYTES * WARP // (TILE_OUTPUTS * depth * element.size)
     down, parts = ceil_div(high, _WARPS), min(ceil_div(_WARPS, high), most_parts)
     steps = round_up(ceil_div(inputs, parts * depth), TILE_STRIDE)
     # Those that come in parts are the forward pass's, which takes fewer tiles abreast.
@@ -68,4 +70,4 @@ def in_tiles(outputs: int, inputs: int, element: ElementType, most_parts: int) -
     pitch = parts * steps * depth + _BANKS_BYTES // 2 // size
     grid = TileGrid(outputs, down.bit_length() - 1, parts.bit_length() - 1, steps, pitch)
     cost = TILE_COSTS[element.size] * down * steps / room
-    return Residence(grid, cost, _TILE_ROWS, parts, TILES_START)
+    return Residence(grid, cost, TILE_VECTORS, parts, TILES_START)

@@ -1,4 +1,4 @@
-"""An LSTM's w as the planner's products see it, dense or CSR."""
+"""An LSTM's CSR w as the planner's products see it."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from ...generated.records import Sequences
 from ..array import Array
 from ..csr import CsrMatrix, Pattern, Stored
-from ..linalg.dense import add_product, takes_blas
-from ..operations.outcomes import Impl
 from ..plan import Planner
-from ..planning.blas_lt import try_gemm
 from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing
 from ..planning.layers.lstm import Branch
+from ..planning.layers.lstm_steps import Recurrence
 from ..planning.layers.sparse import add_pointwise
 from ..planning.layers.tensors import Tensor, new_tensor
-from ..planning.products import Product
 from ..sparse.structure import pattern_from_host
 from .roles import Role
 from .sparse_weights import SCHEDULE, add_pattern_gradient, scheduled, times
@@ -29,46 +27,6 @@ SPARSE_ROLES = {
     for part in _PARTS
     for label in _PART_LABELS
 } | {"starts": Role.INTERNAL, "indices": Role.INTERNAL}
-
-
-def _row_range(x: Tensor, first: int, count: int) -> Tensor:
-    return x._replace(shape=(count, x.shape[1]), region=x.region.moved(first * x.strides[0]))
-
-
-class DenseWeights(NamedTuple):
-    planner: Planner
-    w: Tensor
-    inputs: int
-    backward: bool
-    impl: Impl
-
-    @property
-    def recurrent(self) -> Tensor:
-        return self._part(self.w, 1)
-
-    def _part(self, w: Tensor, part: int) -> Tensor:
-        return _row_range(w, *((0, self.inputs), (self.inputs, w.shape[0] - self.inputs))[part])
-
-    def _multiply(self, a: Tensor, b: Tensor, out: Tensor, is_step: bool = False) -> None:
-        planner = self.planner
-        product = Product((), a.shape[0], a.shape[1], b.shape[1], a.region, b.region)
-        # In 16 bits cuBLAS is quicker on the card at any size, and a sequence outlasts its call.
-        is_narrow = a.element.size == 2 and not self.impl
-        impl = "library" if is_narrow and planner.context.handles.has("cublas") else self.impl
-        # The host must keep up with the steps, and cuBLASLt's calls are briefer.
-        suits_lt = is_step and takes_blas(planner, product, out.outcome, impl)
-        if not (suits_lt and try_gemm(planner, product, out.outcome)):
-            add_product(planner, product, out.outcome, impl)
-
-    def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
-        w = self._part(self.w, part).picked([1, 0] if self.backward else [0, 1])
-        self._multiply(x, w, out, is_step=part == 1)
-
-    def gradients(self, inputs: tuple[Tensor, Tensor], dz: Tensor, out: Tensor) -> list[Branch]:
-        return [
-            partial(self._multiply, x.picked([1, 0]), dz, self._part(out, part))
-            for part, x in enumerate(inputs)
-        ]
 
 
 class SparseWeights(NamedTuple):
@@ -83,7 +41,15 @@ class SparseWeights(NamedTuple):
     def recurrent(self) -> None:
         return None
 
-    def add_product(self, part: int, x: Tensor, out: Tensor) -> None:
+    def add_input_product(self, x: Tensor, out: Tensor) -> None:
+        self._add_product(0, x, out)
+
+    def recurrence(self, sizes: Sequences) -> Recurrence:
+        return Recurrence(
+            sizes.units, 1, lambda x, sums: self._add_product(1, x, sums.picked([1, 2]))
+        )
+
+    def _add_product(self, part: int, x: Tensor, out: Tensor) -> None:
         arrays = {label: self.given[_PARTS[part] + label] for label in _PART_LABELS}
         add_pointwise(
             self.planner, times(self.planner, self.works[part], arrays), x, Finishing(), out
