@@ -54,14 +54,14 @@ DEVICE void multiply_few_rows(u32 rows, u32 depth, u32 outputs, u32 stretch, i64
   Sum own[4] = {};
 #pragma unroll 1
   for (u32 first = part * stretch + warp * 4 * LANES; first < end; first += BATCH * STEP) {
+    const u32 at = first + lane % 4 * LANES;
     Fragment<T, LANES> weights[BATCH][2] = {}, inputs[BATCH] = {};
 #pragma unroll
     for (u32 i = 0; i < BATCH; ++i) {
-      const u32 at = first + i * STEP + lane % 4 * LANES;
-      if (at >= end) continue;
-      weights[i][0].template read_packet<LANES>(0, u64(lines[0] + at));
-      weights[i][1].template read_packet<LANES>(0, u64(lines[1] + at));
-      inputs[i].template read_packet<LANES>(0, u64(lines[2] + at));
+      if (at + i * STEP >= end) continue;
+      weights[i][0].template read_packet<LANES>(0, u64(lines[0] + at + i * STEP));
+      weights[i][1].template read_packet<LANES>(0, u64(lines[1] + at + i * STEP));
+      inputs[i].template read_packet<LANES>(0, u64(lines[2] + at + i * STEP));
     }
 #pragma unroll
     for (u32 i = 0; i < BATCH; ++i) add_packets(own, weights[i], inputs[i]);

@@ -231,6 +231,13 @@ def test_segments(make_context, route, reverse, limit):
     assert_all_close(*results)
 
 
+def test_the_parts_of_a_step_respect_the_memory_limit(make_context):
+    make_context(memory_limit=3 * KIB * KIB)
+    hosts = operands(128, 1, 2, 256, np.float32)[:5]
+    found = nn.lstm(*(rt.asarray(one, "f") for one in hosts), impl="stepwise")
+    assert_all_close(found[:3], reference(*hosts), 4 * np.finfo(np.float32).eps)
+
+
 @pytest.mark.on_gpu
 @pytest.mark.parametrize("limits", [{}, {"workspace_limit": 100 << 20}])
 def test_large_float32_steps_that_go_through_float64(make_context, limits):

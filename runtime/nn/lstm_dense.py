@@ -11,6 +11,7 @@ from ..dtypes import ElementType
 from ..linalg.dense import add_product, takes_blas
 from ..operations.outcomes import Impl
 from ..plan import Planner
+from ..planning.blas import add_gemm
 from ..planning.blas_lt import try_gemm
 from ..planning.layers.crews import GATES
 from ..planning.layers.few_rows import add_few_rows, suits_few_rows
@@ -110,7 +111,8 @@ class DenseWeights(NamedTuple):
         deep, wide = (GATES, 1) if self.backward else (1, GATES)
         if samples == 1 or units < LEAST_COPIED_UNITS:
             return units, 1
-        fitting = min(_MOST_SUMS // (samples * wide * units), deep * units // LEAST_PART)
+        most_sums = min(_MOST_SUMS, spare_bytes(self.planner.context) // element.size)
+        fitting = min(most_sums // (samples * wide * units), deep * units // LEAST_PART)
         parts = min(_MOST_PARTS[element.size][self.backward], power_below(max(fitting, 1)))
         pitch = round_up(units, PACKET_BYTES // element.size * ceil_div(parts, deep))
         repays = element.size < 8 or samples >= _LEAST_COPIED_DOUBLES
@@ -135,9 +137,11 @@ class DenseWeights(NamedTuple):
         product = Product(tuple(stack), rows, depth, b.shape[-1], a.region, b.region)
         if not self._takes_blas(product, out, is_urgent):
             add_product(planner, product, out.outcome, "kernel")
-        # The host must keep up with the steps, and cuBLASLt's calls are briefer.
-        elif not (stack and try_gemm(planner, product, out.outcome)):
+        elif not stack:
             add_padded_gemm(planner, product, out.outcome)
+        # The host must keep up with the steps, and cuBLASLt's calls are briefer.
+        elif not try_gemm(planner, product, out.outcome):
+            add_gemm(planner, product, out.outcome)
 
     def _takes_blas(self, product: Product, out: Tensor, is_urgent: bool) -> bool:
         """A sequence outlasts its call, so what counts is mostly the time on the card."""

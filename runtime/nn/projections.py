@@ -17,7 +17,7 @@ from ..planning.blas_lt import try_gemm
 from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing, add_finishing, finished
 from ..planning.layers.tensors import Tensor, add_constant, as_rows, new_tensor, writing
-from ..planning.matrices import Outcome, turned
+from ..planning.matrices import Outcome, spare_bytes, turned
 from ..planning.products import Product
 from ..planning.regions import Region
 from ..shapes import Shape, round_up
@@ -77,9 +77,12 @@ def _try_with_ones(
     """In 16 bits, the bias as one more input, which is 1. Few are less to copy than the results."""
     bias, (outputs, inputs) = finishing.bias, w.shape
     depth = round_up(inputs + 1, PACKET_BYTES // x.element.size)
-    if bias is None or out.accumulate or not x.size or depth > outputs:
+    if bias is None or out.accumulate or not x.size or x.element.size != 2:
         return False
-    if x.element.size != 2 or not takes_blas(planner, *_rows_times(x, turned(w.region), out), impl):
+    is_few = depth <= min(outputs, x.size // inputs)
+    if not is_few or outputs * depth * x.element.size > spare_bytes(planner.context):
+        return False
+    if not takes_blas(planner, *_rows_times(x, turned(w.region), out), impl):
         return False
     wide_x, wide_w = (new_tensor(planner, x.element, (*one.shape[:-1], depth)) for one in (x, w))
     add_constant(planner, wide_x, 1)
