@@ -1,8 +1,8 @@
-// A large matrix times a few vectors, on tensor cores. Each of its cells is used once, so it goes
+// A few vectors times a large matrix, on tensor cores. Each of its cells is used once, so it goes
 // straight from the cache to the registers that the instruction takes.
 //
-// A block has one tile of outputs, one tile of vectors, and one part of the depth, along which its
-// warps take turns.
+// A block has a strip of outputs, one tile of vectors, and one stretch of the depth, along which
+// its warps take turns. The matrix is compact, and its rows are whole packets.
 #pragma once
 
 #include "tile_product.cuh"
@@ -15,67 +15,103 @@ template <> struct Multiplied<float> {
   using Type = double;
 };
 
-template <class T, int LANES, class Sum>
-DEVICE void add_packets(Sum (&sums)[4], const Fragment<T, LANES> (&rows)[2],
-                        const Fragment<T, LANES>& vector) {
+// What a thread reads for one step of its warp. If TURNED, the matrix's rows run along the depth,
+// and the thread takes a packet from two of them. Otherwise they run along the outputs, and it
+// takes one from each row that the instruction asks it for.
+template <class T, bool TURNED> struct FewRowsStep {
   using F = typename Multiplied<T>::Type;
-  const auto word = [](const Fragment<T, LANES>& packet, int i) {
-    if constexpr (sizeof(T) == 2) {
-      return bit_cast<Word<F>>(packet.words[i]);
-    } else {
-      return Word<F>{packet[i]};
-    }
-  };
-#pragma unroll
-  for (int i = 0; i < LANES * sizeof(F) / sizeof(Word<F>); i += 2) {
-    add_tile<F>(sums,
-                {word(rows[0], i), word(rows[1], i), word(rows[0], i + 1), word(rows[1], i + 1)},
-                {word(vector, i), word(vector, i + 1)});
-  }
-}
+  static constexpr int LANES = PACKET_BYTES / sizeof(T), PER_WORD = sizeof(Word<F>) / sizeof(F);
+  // The thread's packets, its cells along the depth, and its tiles along the outputs.
+  static constexpr int PACKETS = TURNED ? 2 : 2 * PER_WORD, TERMS = TURNED ? LANES : PACKETS;
+  static constexpr int TILES = TURNED ? 1 : LANES / 2;
+  Fragment<T, LANES> weights[PACKETS] = {};
+  Fragment<T, TURNED ? LANES : 1> inputs[TURNED ? 1 : TERMS] = {};
 
-// sums[part][row] = w times x[row], over that part of the depth. All rows are whole packets, and
-// those of w lie end to end. So does each part's stretch.
-template <class T>
+  // `w` and `x` are at the thread's first term, of which `count` exist. Packets lie `apart`.
+  DEVICE void read(const T* w, i64 apart, const T* x, int count) {
+#pragma unroll
+    for (int i = 0; i < PACKETS; ++i) {
+      if ((TURNED ? 0 : i) >= count) continue;
+      weights[i].template read_packet<LANES>(0, u64(w + i * apart));
+      if (i == 0 || !TURNED) inputs[i].template read_packet<(TURNED ? LANES : 1)>(0, u64(x + i));
+    }
+  }
+
+  template <class Cell> static DEVICE Word<F> word(int first, Cell cell) {
+    Word<F> word;
+#pragma unroll
+    for (int i = 0; i < PER_WORD; ++i) word.cells[i] = cell(first + i);
+    return word;
+  }
+
+  DEVICE Word<F> of_output(int output, int first) const {
+    return word(first, [&](int term) {
+      return TURNED ? weights[output].stored(term) : weights[term].stored(output);
+    });
+  }
+
+  DEVICE Word<F> of_vector(int first) const {
+    return word(first, [&](int i) { return inputs[TURNED ? 0 : i].stored(TURNED ? i : 0); });
+  }
+
+  DEVICE void add(Compute<F> (&sums)[TILES][4]) const {
+#pragma unroll
+    for (int i = 0; i < TILES * TERMS; i += 2 * PER_WORD) {
+      const int low = i / TERMS * 2, first = i % TERMS, second = first + PER_WORD;
+      add_tile<F>(sums[i / TERMS],
+                  {of_output(low, first), of_output(low + 1, first), of_output(low, second),
+                   of_output(low + 1, second)},
+                  {of_vector(first), of_vector(second)});
+    }
+  }
+};
+
+// sums[part][row] = x[row] times w, over that part of the depth. If TURNED, w is transposed, and
+// x's rows and the stretches are whole packets too.
+template <bool TURNED, class T>
 DEVICE void multiply_few_rows(u32 rows, u32 depth, u32 outputs, u32 stretch, i64 x_pitch,
                               const T* x, const T* w, T* sums) {
-  using Sum = Compute<typename Multiplied<T>::Type>;
-  constexpr u32 LANES = PACKET_BYTES / sizeof(T), WARPS = THREADS / WARP, BATCH = 4;
-  constexpr u32 STEP = WARPS * 4 * LANES;
+  using Step = FewRowsStep<T, TURNED>;
+  using Sum = Compute<typename Step::F>;
+  constexpr u32 WARPS = THREADS / WARP, STEP = WARPS * 4 * Step::TERMS;
+  // Converting float32 takes some of the registers.
+  constexpr u32 BATCH = (sizeof(T) != 4 ? 8 : TURNED ? 6 : 4) / Step::PACKETS;
+  constexpr u32 WIDTH = Step::TILES * TILE_OUTPUTS, OWN = 2 * Step::TILES;
   const u32 groups = (rows + TILE_VECTORS - 1) / TILE_VECTORS;
-  const u32 tiles = (outputs + TILE_OUTPUTS - 1) / TILE_OUTPUTS;
-  const u32 tile = blockIdx.x / groups % tiles, part = blockIdx.x / groups / tiles;
-  const u32 first_row = blockIdx.x % groups * TILE_VECTORS;
+  const u32 strips = (outputs + WIDTH - 1) / WIDTH;
+  const u32 strip = blockIdx.x / groups % strips, part = blockIdx.x / groups / strips;
+  const u32 first_row = blockIdx.x % groups * TILE_VECTORS, end = min((part + 1) * stretch, depth);
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  const u32 output = tile * TILE_OUTPUTS + lane / 4, end = min((part + 1) * stretch, depth);
-  const T* const lines[3] = {w + u64(min(output, outputs - 1)) * depth,
-                             w + u64(min(output + TILE_OUTPUTS / 2, outputs - 1)) * depth,
-                             x + min(first_row + lane / 4, rows - 1) * x_pitch};
-  Sum own[4] = {};
+  const u32 first_output = strip * WIDTH + lane / 4 * OWN;
+  // Threads with no outputs or no row read those of others.
+  const u32 read_output = first_output < outputs ? first_output : 0;
+  const i64 by_term = TURNED ? 1 : outputs;
+  const i64 apart = TURNED ? i64(depth) * (read_output + 1 < outputs) : by_term;
+  const u32 start = part * stretch + warp * 4 * Step::TERMS, own_term = lane % 4 * Step::TERMS;
+  w += read_output * i64(TURNED ? depth : 1) + (start + own_term) * by_term;
+  x += min(first_row + lane / 4, rows - 1) * x_pitch + start + own_term;
+
+  Sum own[Step::TILES][4] = {};
 #pragma unroll 1
-  for (u32 first = part * stretch + warp * 4 * LANES; first < end; first += BATCH * STEP) {
-    const u32 at = first + lane % 4 * LANES;
-    Fragment<T, LANES> weights[BATCH][2] = {}, inputs[BATCH] = {};
+  for (int left = int(end - start); left > 0; left -= BATCH * STEP) {
+    Step steps[BATCH];
 #pragma unroll
-    for (u32 i = 0; i < BATCH; ++i) {
-      if (at + i * STEP >= end) continue;
-      weights[i][0].template read_packet<LANES>(0, u64(lines[0] + at + i * STEP));
-      weights[i][1].template read_packet<LANES>(0, u64(lines[1] + at + i * STEP));
-      inputs[i].template read_packet<LANES>(0, u64(lines[2] + at + i * STEP));
-    }
+    for (u32 i = 0; i < BATCH; ++i, w += STEP * by_term, x += STEP)
+      steps[i].read(w, apart, x, left - int(i * STEP + own_term));
 #pragma unroll
-    for (u32 i = 0; i < BATCH; ++i) add_packets(own, weights[i], inputs[i]);
+    for (const Step& step : steps) step.add(own);
   }
 
-  __shared__ Sum shown[WARPS][4][WARP];
+  __shared__ Sum shown[WARPS][2 * OWN][WARP];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) shown[warp][i][lane] = own[i];
+  for (u32 i = 0; i < 2 * OWN; ++i) shown[warp][i][lane] = own[i / 4][i % 4];
   __syncthreads();
-  const u32 row = first_row + lane % 4 * 2 + warp % 2,
-            column = output + warp / 2 * TILE_OUTPUTS / 2;
-  if (warp >= 4 || row >= rows || column >= outputs) return;
-  Sum sum = 0;
+#pragma unroll 1
+  for (u32 i = warp; i < 2 * OWN; i += WARPS) {
+    const u32 row = first_row + lane % 4 * 2 + i % 2, output = first_output + i / 2;
+    Sum sum = 0;
 #pragma unroll
-  for (u32 other = 0; other < WARPS; ++other) sum += shown[other][warp][lane];
-  sums[u64(part * rows + row) * outputs + column] = T(sum);
+    for (u32 other = 0; other < WARPS; ++other) sum += shown[other][i][lane];
+    if (row < rows && output < outputs) sums[u64(part * rows + row) * outputs + output] = T(sum);
+  }
 }

@@ -11,10 +11,8 @@ from scipy.special import expit
 from precast import runtime as rt
 from precast.runtime import nn
 from precast.runtime.devices.base import Function
-from precast.runtime.dtypes import element_type
 from precast.runtime.nn import lstm_dense
 from precast.runtime.planning.layers import crews
-from precast.runtime.planning.layers.few_rows import MOST_ROWS, suits_few_rows
 from tests.records.layer_references import slopes
 from tests.support import KIB, LAYOUTS, both_ways, place, rounded
 
@@ -141,20 +139,29 @@ def test_every_way_to_hold_the_weights(context, device, dtype, kernel, monkeypat
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("few_rows", [0, 32])
+@pytest.mark.parametrize("few_rows", [False, True])
 def test_steps_that_are_padded_and_in_parts(
     context, device, dtype, reverse, few_rows, monkeypatch, planned
 ):
     """Against steps that are neither. The NaN must not reach other samples through the padding."""
     # Only the simulator's functions take this from their class.
     monkeypatch.setattr(Function, "has_hopper_instructions", True)
-    monkeypatch.setitem(MOST_ROWS, dtype.itemsize, few_rows)
+    if not few_rows:
+        monkeypatch.setattr(lstm_dense, "suits_few_rows", lambda *_: False)
     context.device.favours_float64 = True
     tolerance = 4 * float(ml_dtypes.finfo(dtype).eps) + 1e-13
-    small = [(3, 4, 2, 13), (64, 4, 1, 5), (2, 2, 3, 9), (2, 4, 2, 16), (11, 4, 1, 6)]
-    for sizes in small + [(29, 5, 3, 1387), (70, 4, 9, 351), (5, 3, 2, 603)] * (device != "sim"):
+    small = [
+        (3, 4, 2, 13),
+        (64, 4, 1, 5),
+        (2, 2, 3, 9),
+        (2, 4, 2, 16),
+        (11, 4, 1, 6),
+        (1, 4, 1, 70),
+    ]
+    large = [(29, 5, 3, 1387), (70, 4, 9, 351), (5, 4, 2, 603), (1, 4, 2, 1202), (11, 4, 2, 301)]
+    for sizes in small + large * (device != "sim"):
         *hosts, dout, dh, dc = operands(*sizes, dtype)
-        hosts[3][1, 0] = np.nan
+        hosts[3][1:2, 0] = np.nan
         options = {"lengths": np.maximum(sizes[1] - np.arange(sizes[0]), 0), "reverse": reverse}
         results = []
         for kind, least_units in [(np.float64, 1 << 20), (dtype, 1)]:
@@ -169,11 +176,17 @@ def test_steps_that_are_padded_and_in_parts(
                 *given, saved=saved, dh=gradient, **options, impl="stepwise"
             )
             results.append(
-                [np.delete(one.numpy(), 1, 0).astype(float) for one in (*found, dx, *of_states)]
+                [
+                    np.delete(one.numpy(), np.s_[1:2], 0).astype(float)
+                    for one in (*found, dx, *of_states)
+                ]
             )
         assert np.isfinite(results[0][0]).all()
         assert_all_close(*results[::-1], tolerance)
-    assert ("multiply_few_rows" in planned) == suits_few_rows(context, element_type("", dtype), 2)
+    has_tiles = device == "sim" or int(context.device.architecture.removeprefix("sm_")) >= 90
+    assert ({"multiply_few_rows", "multiply_few_rows_turned"} <= {*planned}) == (
+        few_rows and has_tiles
+    )
 
 
 @every_route

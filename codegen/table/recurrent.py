@@ -33,6 +33,14 @@ def _stepwise(name: str, summary: str, *parameters: Parameter) -> Kernel:
     return forwarding(name, "nn_lstm_steps", "lstm_steps.cuh", summary, parameters)
 
 
+def _few_rows(name: str, turned: str, summary: str) -> Kernel:
+    sizes = (*numbers("rows", "depth", "outputs", "stretch"), *numbers("x_pitch", kind="i64"))
+    every, function = (*sizes, *pointers(STORAGE, "x", "w", "sums")), f"multiply_few_rows<{turned}>"
+    return forwarding(
+        name, "nn_lstm_steps", "few_rows.cuh", summary, every, FLOATS, _FEW_ROWS_REGISTERS, function
+    )
+
+
 def _in_warps(
     name: str,
     function: str,
@@ -69,18 +77,7 @@ def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel,
 
 
 FORWARD = (
-    forwarding(
-        "multiply_few_rows",
-        "nn_lstm_steps",
-        "few_rows.cuh",
-        "A step's product for a few samples",
-        (
-            *numbers("rows", "depth", "outputs", "stretch"),
-            *numbers("x_pitch", kind="i64"),
-            *pointers(STORAGE, "x", "w", "sums"),
-        ),
-        registers=_FEW_ROWS_REGISTERS,
-    ),
+    _few_rows("multiply_few_rows", "false", "A step's product for a few samples"),
     _stepwise("lstm_step", "The gates of one step", *_STEP, *_FORWARD),
     _in_warps("lstm_warp", "lstm_warp<MOST_WARP_UNITS>", "All steps of a small LSTM", _FORWARD),
     _in_warps(
@@ -94,6 +91,7 @@ FORWARD = (
     *_persistent("", "All steps of an LSTM", *_FORWARD),
 )
 BACKWARD = (
+    _few_rows("multiply_few_rows_turned", "true", "A step's product with the transposed weights"),
     _stepwise("lstm_step_backward", "The gradients of one step's gates", *_STEP, *_BACKWARD),
     _in_warps("lstm_warp_backward", "", "The gradients of a small LSTM's gates", _BACKWARD),
     *_persistent("_backward", "The gradients of all steps' gates", *_BACKWARD),

@@ -14,7 +14,7 @@ from ..plan import Planner
 from ..planning.blas import add_gemm
 from ..planning.blas_lt import try_gemm
 from ..planning.layers.crews import GATES
-from ..planning.layers.few_rows import add_few_rows, suits_few_rows
+from ..planning.layers.few_rows import add_few_rows, strip_tiles, suits_few_rows
 from ..planning.layers.lstm import Branch
 from ..planning.layers.lstm_steps import Recurrence
 from ..planning.layers.tensors import Tensor, compact, new_tensor
@@ -42,7 +42,9 @@ def _may_copy(context: Context, element: ElementType, sizes: Sequences) -> bool:
 
 
 def takes_few_rows(context: Context, element: ElementType, sizes: Sequences) -> bool:
-    return _may_copy(context, element, sizes) and suits_few_rows(context, element, sizes.samples)
+    return _may_copy(context, element, sizes) and suits_few_rows(
+        context, element, sizes.samples, GATES * sizes.units**2
+    )
 
 
 def _in_parts(x: Tensor, axis: int, parts: int) -> Tensor:
@@ -92,18 +94,16 @@ class DenseWeights(NamedTuple):
         return w.picked([1, 0] if self.backward else [0, 1])
 
     def _of_few_rows(self, units: int) -> Recurrence:
-        planner, pitch = self.planner, round_up(units, PACKET_BYTES // self.w.element.size)
-        if not self.backward:
-            w = self._padded(pitch, transposed=True).picked([1, 0])
-        elif GATES * units * self.w.element.size % PACKET_BYTES:
-            w = self._padded(pitch)
-        else:
-            w, pitch = compact(planner, self.recurrent), units
+        planner, element, backward = self.planner, self.w.element, self.backward
+        is_aligned = GATES * units * element.size % PACKET_BYTES == 0
+        pitch = units if is_aligned else round_up(units, PACKET_BYTES // element.size)
+        w = compact(planner, self.recurrent) if is_aligned else self._padded(pitch)
 
         def add(x: Tensor, sums: Tensor) -> None:
-            add_few_rows(planner, x if self.backward else compact(planner, x), w, sums)
+            add_few_rows(planner, x if backward else compact(planner, x), w, backward, sums)
 
-        return Recurrence(pitch, GATES if self.backward else 1, add)
+        # Either way, that makes a block for every four units.
+        return Recurrence(pitch, GATES if backward else strip_tiles(element, False), add)
 
     def _cut(self, sizes: Sequences) -> tuple[int, int]:
         """The pitch and the parts. Whole packets and more tiles both make a step quicker."""
@@ -120,16 +120,14 @@ class DenseWeights(NamedTuple):
             return pitch, parts
         return units, min(parts, deep) if units <= _MOST_UNALIGNED_UNITS else 1
 
-    def _padded(self, pitch: int, transposed: bool = False) -> Tensor:
+    def _padded(self, pitch: int) -> Tensor:
         """The recurrent rows, as if there were `pitch` units."""
         w = self.recurrent
         (units, _), (row, column) = w.shape, w.strides
-        strides = (1, pitch) if transposed else (GATES * pitch, 1)
-        copy = new_tensor(self.planner, w.element, (GATES * pitch**2,))
         source = w.laid_out((units, GATES, units), (row, units * column, column))
-        target = copy.laid_out((pitch, GATES, pitch), (strides[0], pitch * strides[1], strides[1]))
-        add_padded_copy(self.planner, source.shape, source.region, target.shape, target.region)
-        return copy.laid_out((pitch, GATES * pitch), strides)
+        copy = new_tensor(self.planner, w.element, (pitch, GATES, pitch))
+        add_padded_copy(self.planner, source.shape, source.region, copy.shape, copy.region)
+        return copy.laid_out((pitch, GATES * pitch), (GATES * pitch, 1))
 
     def _multiply(self, a: Tensor, b: Tensor, out: Tensor, is_urgent: bool = False) -> None:
         """Matrices, or for a step stacks of them. All steps wait for a product that `is_urgent`."""

@@ -11,28 +11,36 @@ from ...shapes import ceil_div, round_up
 from .tensors import Tensor
 
 _KERNEL = "multiply_few_rows"
-# By the size of a cell. Each tile of rows reads the matrix again.
-MOST_ROWS = {2: 32, 4: 16, 8: 16}
+# Each tile of rows reads the matrix again. By a cell's size, cuBLAS wins past these bytes.
+MOST_READ = {2: 8 << 20, 4: 64 << 20, 8: 26 << 20}
 
 
-def suits_few_rows(context: Context, element: ElementType, rows: int) -> bool:
+def suits_few_rows(context: Context, element: ElementType, rows: int, cells: int) -> bool:
+    """For a matrix of so many cells."""
+    reads = ceil_div(rows, TILE_VECTORS)
     return (
-        rows <= MOST_ROWS[element.size]
+        (reads == 1 or reads * cells * element.size <= MOST_READ[element.size])
         and (element.size == 2 or context.device.favours_float64)
         and context.function(BUILT_IN.signature(_KERNEL, element)).has_hopper_instructions
     )
 
 
-def add_few_rows(planner: Planner, x: Tensor, w: Tensor, sums: Tensor) -> None:
-    """x times the transpose of a compact w, in parts. The rows of both are aligned packets."""
-    (parts, rows, outputs), depth = sums.shape, x.shape[1]
+def strip_tiles(element: ElementType, turned: bool) -> int:
+    """As TILES in few_rows.cuh."""
+    return 1 if turned else PACKET_BYTES // element.size // 2
+
+
+def add_few_rows(planner: Planner, x: Tensor, w: Tensor, turned: bool, sums: Tensor) -> None:
+    """x times w or its transpose, in the parts that are the first axis of `sums`."""
+    (parts, rows, outputs), depth, element = sums.shape, x.shape[1], x.element
+    strips = ceil_div(outputs, strip_tiles(element, turned) * TILE_OUTPUTS)
     planner.launch(
-        BUILT_IN.signature(_KERNEL, x.element),
-        parts * ceil_div(rows, TILE_VECTORS) * ceil_div(outputs, TILE_OUTPUTS),
+        BUILT_IN.signature(_KERNEL + "_turned" * turned, element),
+        parts * strips * ceil_div(rows, TILE_VECTORS),
         rows=rows,
         depth=depth,
         outputs=outputs,
-        stretch=round_up(ceil_div(depth, parts), PACKET_BYTES // x.element.size),
+        stretch=round_up(ceil_div(depth, parts), PACKET_BYTES // element.size),
         x_pitch=x.strides[0],
         x=x.address,
         w=w.address,
