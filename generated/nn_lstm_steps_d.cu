@@ -17,6 +17,20 @@ KERNEL(80) multiply_few_rows_d(
   multiply_few_rows<false>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
 }
 
+// A step's product with the transposed weights.
+KERNEL(80) multiply_few_rows_turned_d(
+    u32 rows,
+    u32 depth,
+    u32 outputs,
+    u32 stretch,
+    i64 x_pitch,
+    double* x,
+    double* w,
+    double* sums) {
+  await_previous_kernel();
+  multiply_few_rows<true>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
+}
+
 // The gates of one step.
 KERNEL(64) lstm_step_d(
     CONSTANT Stepping stepping,
@@ -56,20 +70,6 @@ KERNEL(255) lstm_warp_d(
     double* c) {
   await_previous_kernel();
   lstm_warp<MOST_WARP_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
-}
-
-// A step's product with the transposed weights.
-KERNEL(80) multiply_few_rows_turned_d(
-    u32 rows,
-    u32 depth,
-    u32 outputs,
-    u32 stretch,
-    i64 x_pitch,
-    double* x,
-    double* w,
-    double* sums) {
-  await_previous_kernel();
-  multiply_few_rows<true>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
 }
 
 // The gradients of one step's gates.

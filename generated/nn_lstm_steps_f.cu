@@ -17,6 +17,20 @@ KERNEL(80) multiply_few_rows_f(
   multiply_few_rows<false>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
 }
 
+// A step's product with the transposed weights.
+KERNEL(80) multiply_few_rows_turned_f(
+    u32 rows,
+    u32 depth,
+    u32 outputs,
+    u32 stretch,
+    i64 x_pitch,
+    float* x,
+    float* w,
+    float* sums) {
+  await_previous_kernel();
+  multiply_few_rows<true>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
+}
+
 // The gates of one step.
 KERNEL(64) lstm_step_f(
     CONSTANT Stepping stepping,
@@ -76,20 +90,6 @@ KERNEL(168) lstm_block_f(
     float* c) {
   await_previous_kernel();
   lstm_warp<MOST_BLOCK_UNITS>(unit_bits, w, w_strides, sizes, lengths, fault, z, bias, h0, c0, out, states, h, c);
-}
-
-// A step's product with the transposed weights.
-KERNEL(80) multiply_few_rows_turned_f(
-    u32 rows,
-    u32 depth,
-    u32 outputs,
-    u32 stretch,
-    i64 x_pitch,
-    float* x,
-    float* w,
-    float* sums) {
-  await_previous_kernel();
-  multiply_few_rows<true>(rows, depth, outputs, stretch, x_pitch, x, w, sums);
 }
 
 // The gradients of one step's gates.

@@ -150,14 +150,8 @@ def test_steps_that_are_padded_and_in_parts(
         monkeypatch.setattr(lstm_dense, "suits_few_rows", lambda *_: False)
     context.device.favours_float64 = True
     tolerance = 4 * float(ml_dtypes.finfo(dtype).eps) + 1e-13
-    small = [
-        (3, 4, 2, 13),
-        (64, 4, 1, 5),
-        (2, 2, 3, 9),
-        (2, 4, 2, 16),
-        (11, 4, 1, 6),
-        (1, 4, 1, 70),
-    ]
+    small = [(3, 4, 2, 13), (64, 4, 1, 5), (2, 2, 3, 9), (2, 4, 2, 16)]
+    small += [(11, 4, 1, 6), (1, 4, 1, 70), (1, 12, 1, 8)]
     large = [(29, 5, 3, 1387), (70, 4, 9, 351), (5, 4, 2, 603), (1, 4, 2, 1202), (11, 4, 2, 301)]
     for sizes in small + large * (device != "sim"):
         *hosts, dout, dh, dc = operands(*sizes, dtype)
@@ -175,18 +169,13 @@ def test_steps_that_are_padded_and_in_parts(
             dx, _, _, *of_states = nn.lstm_backward(
                 *given, saved=saved, dh=gradient, **options, impl="stepwise"
             )
-            results.append(
-                [
-                    np.delete(one.numpy(), np.s_[1:2], 0).astype(float)
-                    for one in (*found, dx, *of_states)
-                ]
-            )
+            every = (one.numpy().astype(float) for one in (*found, dx, *of_states))
+            results.append([np.delete(one, np.s_[1:2], 0) for one in every])
         assert np.isfinite(results[0][0]).all()
         assert_all_close(*results[::-1], tolerance)
     has_tiles = device == "sim" or int(context.device.architecture.removeprefix("sm_")) >= 90
-    assert ({"multiply_few_rows", "multiply_few_rows_turned"} <= {*planned}) == (
-        few_rows and has_tiles
-    )
+    both_ran = {"multiply_few_rows", "multiply_few_rows_turned"} <= planned.keys()
+    assert both_ran == (few_rows and has_tiles)
 
 
 @every_route

@@ -78,6 +78,7 @@ def _persistent(way: str, summary: str, *parameters: Parameter) -> tuple[Kernel,
 
 FORWARD = (
     _few_rows("multiply_few_rows", "false", "A step's product for a few samples"),
+    _few_rows("multiply_few_rows_turned", "true", "A step's product with the transposed weights"),
     _stepwise("lstm_step", "The gates of one step", *_STEP, *_FORWARD),
     _in_warps("lstm_warp", "lstm_warp<MOST_WARP_UNITS>", "All steps of a small LSTM", _FORWARD),
     _in_warps(
@@ -91,7 +92,6 @@ FORWARD = (
     *_persistent("", "All steps of an LSTM", *_FORWARD),
 )
 BACKWARD = (
-    _few_rows("multiply_few_rows_turned", "true", "A step's product with the transposed weights"),
     _stepwise("lstm_step_backward", "The gradients of one step's gates", *_STEP, *_BACKWARD),
     _in_warps("lstm_warp_backward", "", "The gradients of a small LSTM's gates", _BACKWARD),
     *_persistent("_backward", "The gradients of all steps' gates", *_BACKWARD),

@@ -25,8 +25,8 @@ _SMALL_CELLS, _SHORT_SUM = 1 << 22, 16
 _DEEP = 1 << 22
 # Past these cells and columns, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
 _SMALL_HALF_GRAM, _NARROW_HALF_GRAM = 1 << 17, 16
-# For `_idles_blas`: the least depth, and in float32 the multiprocessors for each tile.
-_IDLING_DEPTH, _IDLING_SHARE = 1500, 11
+# For `_idles_blas`: the least depths, and in float32 the multiprocessors for each tile.
+_IDLING_DEPTH, _IDLING_SINGLE_DEPTH, _IDLING_SHARE = 1500, 1 << 14, 11
 
 
 def multiply(delivery: Delivery, a: Array, b: Array) -> Array:
@@ -106,7 +106,8 @@ def _idles_blas(planner: Planner, product: Product) -> bool:
     lines = ((a, depth), (turned(a), rows), (b, columns), (turned(b), depth))
     if a.element.size == 8 and any(has_packets(x) and length % 2 for x, length in lines):
         return tiles <= device.multiprocessors
-    return a.element.size == 4 and tiles * _IDLING_SHARE <= device.multiprocessors
+    is_deep_single = a.element.size == 4 and depth >= _IDLING_SINGLE_DEPTH
+    return is_deep_single and tiles * _IDLING_SHARE <= device.multiprocessors
 
 
 def _rounds_late(product: Product) -> bool:

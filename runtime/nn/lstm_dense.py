@@ -29,6 +29,7 @@ _MOST_PARTS = {2: (1, 8), 4: (4, 16), 8: (1, 4)}
 LEAST_PART, _MOST_SUMS = 64, 1 << 21
 # With fewer units or steps, or for cuBLAS in float64 fewer samples, a copy of w does not repay.
 LEAST_COPIED_UNITS, _LEAST_COPIED_STEPS, _LEAST_COPIED_DOUBLES = 128, 4, 64
+_LEAST_TURNED_STEPS = 12
 # Past this, cuBLAS is slower on gates that are not whole packets than on all four together.
 _MOST_UNALIGNED_UNITS = 1024
 
@@ -69,7 +70,7 @@ class DenseWeights(NamedTuple):
 
     def recurrence(self, sizes: Sequences) -> Recurrence:
         if takes_few_rows(self.planner.context, self.w.element, sizes):
-            return self._of_few_rows(sizes.units)
+            return self._of_few_rows(sizes)
         pitch, parts = self._cut(sizes)
         w = self.recurrent if pitch == sizes.units else self._padded(pitch)
         layers = _in_parts(self._as_factor(w), 0, parts)
@@ -93,17 +94,24 @@ class DenseWeights(NamedTuple):
     def _as_factor(self, w: Tensor) -> Tensor:
         return w.picked([1, 0] if self.backward else [0, 1])
 
-    def _of_few_rows(self, units: int) -> Recurrence:
+    def _of_few_rows(self, sizes: Sequences) -> Recurrence:
         planner, element, backward = self.planner, self.w.element, self.backward
-        is_aligned = GATES * units * element.size % PACKET_BYTES == 0
-        pitch = units if is_aligned else round_up(units, PACKET_BYTES // element.size)
-        w = compact(planner, self.recurrent) if is_aligned else self._padded(pitch)
+        is_aligned = GATES * sizes.units * element.size % PACKET_BYTES == 0
+        # 16-bit cells are quicker to multiply in pairs along the depth, if a copy repays.
+        repays = not is_aligned or sizes.steps >= _LEAST_TURNED_STEPS
+        transposes = element.size == 2 and not backward and repays
+        if is_aligned and not transposes:
+            pitch, w = sizes.units, compact(planner, self.recurrent)
+        else:
+            pitch = round_up(sizes.units, PACKET_BYTES // element.size)
+            w = self._padded(pitch, transposes)
+        turned = backward or transposes
 
         def add(x: Tensor, sums: Tensor) -> None:
-            add_few_rows(planner, x if backward else compact(planner, x), w, backward, sums)
+            add_few_rows(planner, x if backward else compact(planner, x), w, turned, sums)
 
-        # Either way, that makes a block for every four units.
-        return Recurrence(pitch, GATES if backward else strip_tiles(element, False), add)
+        # Each way, that makes a block for every four units.
+        return Recurrence(pitch, GATES if backward else strip_tiles(element, turned), add)
 
     def _cut(self, sizes: Sequences) -> tuple[int, int]:
         """The pitch and the parts. Whole packets and more tiles both make a step quicker."""
@@ -120,14 +128,15 @@ class DenseWeights(NamedTuple):
             return pitch, parts
         return units, min(parts, deep) if units <= _MOST_UNALIGNED_UNITS else 1
 
-    def _padded(self, pitch: int) -> Tensor:
+    def _padded(self, pitch: int, transposes: bool = False) -> Tensor:
         """The recurrent rows, as if there were `pitch` units."""
-        w = self.recurrent
+        w, strides = self.recurrent, (1, pitch) if transposes else (GATES * pitch, 1)
         (units, _), (row, column) = w.shape, w.strides
         source = w.laid_out((units, GATES, units), (row, units * column, column))
-        copy = new_tensor(self.planner, w.element, (pitch, GATES, pitch))
-        add_padded_copy(self.planner, source.shape, source.region, copy.shape, copy.region)
-        return copy.laid_out((pitch, GATES * pitch), (GATES * pitch, 1))
+        copy = new_tensor(self.planner, w.element, (GATES * pitch**2,))
+        target = copy.laid_out((pitch, GATES, pitch), (strides[0], pitch * strides[1], strides[1]))
+        add_padded_copy(self.planner, source.shape, source.region, target.shape, target.region)
+        return copy.laid_out((pitch, GATES * pitch), strides)
 
     def _multiply(self, a: Tensor, b: Tensor, out: Tensor, is_urgent: bool = False) -> None:
         """Matrices, or for a step stacks of them. All steps wait for a product that `is_urgent`."""
