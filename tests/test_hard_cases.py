@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from precast import runtime as rt
-from precast.runtime.planning import copies
+from precast.runtime.planning import copies, sweeps
 from tests.support import assert_matches, place
 
 F = np.dtype(np.float32)
@@ -131,6 +131,15 @@ def test_transposition_into_misaligned_rows(context, shape, layout, dtype):
     out = place(np.zeros_like(host.mT), layout)
     out[...] = rt.asarray(host).transpose(*range(host.ndim - 2), -1, -2)
     assert_matches(out, host.mT, dtype)
+
+
+def test_sixteen_rows_in_a_box(context, dtype, planned, monkeypatch):
+    monkeypatch.setattr(sweeps, "_DEPTHS", (16,))
+    host = whole_numbers(37, 4100)
+    x = rt.asarray(host, dtype)[:, :-3]
+    np.testing.assert_array_equal(x.argmax(axis=1).numpy(), host[:, :-3].argmax(axis=1))
+    assert_matches(x.sum(axis=1), host[:, :-3].sum(axis=1), dtype)
+    assert planned["sum_sweep"]["partition"].depth == 16
 
 
 def test_more_axes_than_an_index_map_holds(context):
