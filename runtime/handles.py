@@ -53,7 +53,8 @@ class Handles:
 
     def run(self, library: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """`function(handle, *arguments)`, after `require`."""
-        return self.bound(library, function)(*arguments)
+        result: _Result = self._device.call_library(function, self._addresses[library], *arguments)
+        return result
 
     def bound(self, library: str, function: Callable[..., _Result]) -> Callable[..., _Result]:
         """The same for many calls, none of which may come after `close`."""

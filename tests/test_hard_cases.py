@@ -112,7 +112,9 @@ def test_scans_over_many_blocks(context, shape):
     np.testing.assert_array_equal(rt.cumsum(x, axis=0).numpy(), x.cumsum(axis=0))
 
 
-@pytest.mark.parametrize("shape", [(70, 701), (70, 708), (5, 9001), (9001, 5), (3, 130, 67)])
+@pytest.mark.parametrize(
+    "shape", [(300, 257), (70, 701), (70, 708), (5, 9001), (9001, 5), (3, 130, 67)]
+)
 def test_inputs_that_do_not_fit_the_cache(context, dtype, shape):
     """Transposed inputs are visited in tiles or copied first, and repeated ones by turns."""
     context.device.cache_bytes = 1 << 12

@@ -231,7 +231,7 @@ class Device(ABC):
     def close(self) -> None: ...
 
     def call_apart(self, function: Callable[[], _Result]) -> _Result:
-        """The same, for a call that may wait for the whole device."""
+        """As `call_library`, for a call that may wait for the whole device."""
         return function()
 
     def clear_padding(self, address: int, size: int) -> None:

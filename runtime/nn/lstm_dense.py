@@ -29,6 +29,7 @@ _MOST_PARTS = {2: (1, 8), 4: (4, 16), 8: (1, 4)}
 LEAST_PART, _MOST_SUMS = 64, 1 << 21
 # With fewer units or steps, or for cuBLAS in float64 fewer samples, a copy of w does not repay.
 LEAST_COPIED_UNITS, _LEAST_COPIED_STEPS, _LEAST_COPIED_DOUBLES = 128, 4, 64
+# From this many steps on, a transposed copy of a 16-bit w repays for a few samples.
 _LEAST_TURNED_STEPS = 12
 # Past this, cuBLAS is slower on gates that are not whole packets than on all four together.
 _MOST_UNALIGNED_UNITS = 1024
@@ -108,7 +109,7 @@ class DenseWeights(NamedTuple):
         turned = backward or transposes
 
         def add(x: Tensor, sums: Tensor) -> None:
-            add_few_rows(planner, x if backward else compact(planner, x), w, turned, sums)
+            add_few_rows(planner, x, w, turned, sums)
 
         # Each way, that makes a block for every four units.
         return Recurrence(pitch, GATES if backward else strip_tiles(element, turned), add)

@@ -89,7 +89,8 @@ def posed(
         values["w"], shapes["w"] = matrix, matrix.shape
     sizes, inputs = _sizes(name, shapes, bool(return_sequences), bool(reverse))
     element = deciding_type(_ROLES, forms, context)
-    is_free = impl is None and matrix is None and not _suits_chip(context, element, sizes)
+    may_choose = impl is None and matrix is None and sizes.samples > 0
+    is_free = may_choose and not _suits_chip(context, element, sizes)
     by_library = _asks_for_library(name, values, sizes, impl) or (
         is_free and not training and _suits_library(context, element, sizes, values)
     )
@@ -150,8 +151,6 @@ def _gains_by_float64(
 
 
 def _suits_chip(context: Context, element: ElementType, sizes: Sequences) -> bool:
-    if not sizes.samples:
-        return True
     on_chip = best_arrangement(context, element, sizes.samples, sizes.units, backward=False)
     return beats_launches(on_chip, sizes, backward=False)
 

@@ -37,6 +37,10 @@ class Segment(NamedTuple):
             return SparseWeights(planner, t, *self.sparse)
         return DenseWeights(planner, t["w"], self.inputs, backward, call.impl)
 
+    def held_as(self, call: Call) -> ElementType | None:
+        """The work's `through`."""
+        return self.through or call.widened(bool(self.sparse))
+
     def setup(self, call: Call, training: bool) -> Setup:
         return Setup.of(call.name, call.context, call.element, self.sizes, self.inputs, training)
 
@@ -84,7 +88,7 @@ def _forward(call: Call, segment: Segment, training: bool) -> Work:
         else:
             add_lstm(planner, t, segment.weights(call, planner, t, False), sizes, segment.route)
 
-    return Work(results, add, through=segment.through or call.widened(bool(segment.sparse)))
+    return Work(results, add, through=segment.held_as(call))
 
 
 def _backward(call: Call, segment: Segment) -> Work:
@@ -107,7 +111,7 @@ def _backward(call: Call, segment: Segment) -> Work:
                 planner, t, segment.weights(call, planner, t, True), sizes, segment.route
             )
 
-    return Work(results, add, through=segment.through or call.widened(bool(segment.sparse)))
+    return Work(results, add, through=segment.held_as(call))
 
 
 def _roles(is_sparse: bool, *more: str) -> dict[str, Role]:

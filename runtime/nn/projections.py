@@ -18,6 +18,7 @@ from ..planning.copies import add_copy
 from ..planning.layers.finishing import Finishing, add_finishing, finished
 from ..planning.layers.tensors import Tensor, add_constant, as_rows, new_tensor, writing
 from ..planning.matrices import Outcome, spare_bytes, turned
+from ..planning.padding import add_padded_copy
 from ..planning.products import Product
 from ..planning.regions import Region
 from ..shapes import Shape, round_up
@@ -71,28 +72,28 @@ def _try_with_bias(
     return True
 
 
-def _try_with_ones(
+def _with_ones(
     planner: Planner, x: Tensor, w: Tensor, finishing: Finishing, impl: Impl, out: Tensor
-) -> bool:
+) -> tuple[Tensor, Tensor, Finishing]:
     """In 16 bits, the bias as one more input, which is 1. Few are less to copy than the results."""
     bias, (outputs, inputs) = finishing.bias, w.shape
     depth = round_up(inputs + 1, PACKET_BYTES // x.element.size)
-    if bias is None or out.accumulate or not x.size or x.element.size != 2:
-        return False
-    is_few = depth <= min(outputs, x.size // inputs)
-    if not is_few or outputs * depth * x.element.size > spare_bytes(planner.context):
-        return False
-    if not takes_blas(planner, *_rows_times(x, turned(w.region), out), impl):
-        return False
+    if (
+        bias is None
+        or out.accumulate
+        or not x.size
+        or x.element.size != 2
+        or depth > min(outputs, x.size // inputs)
+        or outputs * depth * x.element.size > spare_bytes(planner.context)
+        or not takes_blas(planner, *_rows_times(x, turned(w.region), out), impl)
+    ):
+        return x, w, finishing
     wide_x, wide_w = (new_tensor(planner, x.element, (*one.shape[:-1], depth)) for one in (x, w))
     add_constant(planner, wide_x, 1)
-    add_constant(planner, wide_w)
     add_copy(planner, x.shape, x.region, wide_x.region)
-    add_copy(planner, w.shape, w.region, wide_w.region)
+    add_padded_copy(planner, w.shape, w.region, wide_w.shape, wide_w.region)
     add_copy(planner, bias.shape, bias.region, wide_w.moved(inputs).picked([0]).region)
-    with finished(planner, finishing._replace(bias=None), out, True) as product:
-        add_product(planner, *_rows_times(wide_x, turned(wide_w.region), product), impl)
-    return True
+    return wide_x, wide_w, finishing._replace(bias=None)
 
 
 def _batch(call: Call, *labels: str) -> dict[str, int]:
@@ -106,15 +107,16 @@ def _forward(call: Call, activation: Any) -> Work:
     code = activation_code(call.name, activation)
 
     def add(planner: Planner, t: dict[str, Any]) -> None:
-        matrix, finishing = turned(t["w"].region), Finishing(t["bias"], code, len(shape) - 1)
+        finishing = Finishing(t["bias"], code, len(shape) - 1)
         # Only a compact result is sure to take a 16-bit product and its bias with one rounding.
         is_narrow, given = call.element is not call.element.compute, t["out"]
         as_it_is = given.is_compact or given.accumulate or not (is_narrow and t["bias"])
         with writing(planner, given, as_it_is) as out:
             arguments = (planner, t["x"], t["w"], finishing, call.impl, out)
-            if not (_try_with_bias(*arguments) or _try_with_ones(*arguments)):
-                with finished(planner, finishing, out, True) as product:
-                    add_product(planner, *_rows_times(t["x"], matrix, product), call.impl)
+            if not _try_with_bias(*arguments):
+                x, w, rest = _with_ones(*arguments)
+                with finished(planner, rest, out, True) as product:
+                    add_product(planner, *_rows_times(x, turned(w.region), product), call.impl)
 
     result = {"out": call.result((*shape[:-1], w_shape[0]))}
     return Work(result, add, cuts=_batch(call, "x", "out"), of_nothing=None)

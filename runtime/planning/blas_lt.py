@@ -144,10 +144,9 @@ def try_gemm(
     target = stored_as_is(product.shape, out)
     if not (target and target.by_rows and all(is_addressable(*one) for one in operands)):
         return False
+    shaped = [((*stack, down, across), x) for down, across, x in operands]
     layouts = tuple(
-        _Layout.of_transpose(shape, stored(None, shape, x), out.element.size)
-        for down, across, x in operands
-        for shape in [(*stack, down, across)]
+        _Layout.of_transpose(shape, stored(None, shape, x), out.element.size) for shape, x in shaped
     )
     # The kernels for unaligned bfloat16 round the product before they add the bias.
     element, plans = out.element, planner.context.plans
@@ -157,7 +156,7 @@ def try_gemm(
     gemm = plans.get(("gemm", problem)) or plans.keep(("gemm", problem), _Gemm(planner, *problem))
     if gemm.algorithm is None:
         return False
-    matrices = [stored(planner, (*stack, down, across), x).address for down, across, x in operands]
+    matrices = [stored(planner, shape, x).address for shape, x in shaped]
     # Some algorithms load the bias in packets, whatever the search was told.
     if bias and not has_packets(bias):
         bias = add_compact_copy(planner, (columns,), bias)

@@ -108,15 +108,15 @@ def add_lstm(
     weights.add_input_product(as_rows(planner, x), as_rows(planner, z))
     with ExitStack() as stack:
         results = _compact_results(planner, stack, t, "out", "h", "c", "states")
-        h = results["h"]
-        arguments = shared | _pointers(planner, t, "h0", "c0") | {"z": z.address}
+        h, h0 = results["h"], t["h0"] and compact(planner, t["h0"])
+        arguments = shared | _pointers(planner, {**t, "h0": h0}, "h0", "c0") | {"z": z.address}
         arguments |= _pointers(
             planner, {"bias": t["b"], **results}, "bias", "out", "states", "h", "c"
         )
         if chosen and weights.recurrent:
             add_persistent(planner, chosen, weights.recurrent, **arguments)
         else:
-            add_steps(planner, weights.recurrence(sizes), t["h0"], h, arguments)
+            add_steps(planner, weights.recurrence(sizes), h0, h, arguments)
         if last := t.get("last"):
             add_copy(planner, h.shape, h.region, last.region)
 

@@ -70,6 +70,7 @@ def add_steps(
     h: Tensor,
     arguments: dict[str, Any],
 ) -> None:
+    """`h0` and `h` are compact."""
     steps = _Steps(planner, recurrence, h, (1, GATES))
     if h0 and steps.padded:
         add_copy(planner, h0.shape, h0.region, steps.padded.region)
