@@ -20,24 +20,6 @@ KERNEL(128) convolve_64x128_f(
 }
 
 // Tiles of a convolution.
-KERNEL(80) convolve_32x128_f(
-    CONSTANT Tiling tiling,
-    CONSTANT Shifting shifting,
-    u32 bands,
-    float* filters,
-    float* x,
-    CONSTANT Unfolding x_unfolding,
-    float* parts,
-    float* bias,
-    u32 activation,
-    u32 accumulate,
-    CONSTANT Operand<float> out,
-    CONSTANT Strides out_strides) {
-  await_previous_kernel();
-  convolve<32, 128>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
-}
-
-// Tiles of a convolution.
 KERNEL(128) convolve_32x256_f(
     CONSTANT Tiling tiling,
     CONSTANT Shifting shifting,
@@ -53,6 +35,24 @@ KERNEL(128) convolve_32x256_f(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   convolve<32, 256>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
+}
+
+// Tiles of a convolution.
+KERNEL(80) convolve_32x128_f(
+    CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 bands,
+    float* filters,
+    float* x,
+    CONSTANT Unfolding x_unfolding,
+    float* parts,
+    float* bias,
+    u32 activation,
+    u32 accumulate,
+    CONSTANT Operand<float> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  convolve<32, 128>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
 // Lays filters out for those tiles.

@@ -19,6 +19,24 @@ KERNEL(128) convolve_64x128_h(
   convolve<64, 128>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
 }
 
+// Tiles of a convolution.
+KERNEL(128) convolve_32x256_h(
+    CONSTANT Tiling tiling,
+    CONSTANT Shifting shifting,
+    u32 bands,
+    __half* filters,
+    __half* x,
+    CONSTANT Unfolding x_unfolding,
+    float* parts,
+    __half* bias,
+    u32 activation,
+    u32 accumulate,
+    CONSTANT Operand<__half> out,
+    CONSTANT Strides out_strides) {
+  await_previous_kernel();
+  convolve<32, 256>(tiling, shifting, bands, filters, x, x_unfolding, parts, bias, activation, accumulate, out, out_strides);
+}
+
 // Lays filters out for those tiles.
 KERNEL(64) pack_filters_h(
     u32 count,

@@ -2,6 +2,7 @@
 #include "gram.cuh"
 #include "mmchain.cuh"
 #include "product.cuh"
+#include "slim_product.cuh"
 #include "tiling.cuh"
 #include "tiny_product.cuh"
 
@@ -38,6 +39,18 @@ KERNEL(64) multiply_cells_h(
     CONSTANT Strides out_strides) {
   await_previous_kernel();
   multiply_cells(cells, rows, depth, columns, team_bits, left, left_strides, right, right_strides, alpha, accumulate, out, out_strides);
+}
+
+// Parts of a deep product with a result of at most one patch.
+KERNEL(80) multiply_slim_h(
+    CONSTANT Tiling tiling,
+    CONSTANT Operand<__half> left,
+    CONSTANT Strides left_strides,
+    CONSTANT Operand<__half> right,
+    CONSTANT Strides right_strides,
+    float* parts) {
+  await_previous_kernel();
+  multiply_slim(tiling, left, left_strides, right, right_strides, parts);
 }
 
 // Adds up the parts into which a product's depth was cut.

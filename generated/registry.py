@@ -104,10 +104,10 @@ MODULES = {
     "nn_cellwise_d": "639ad36de03d1b75a99513a67256b251",
     "nn_cellwise_f": "4444197552e8dbc636311a6f3aba8a70",
     "nn_cellwise_h": "9f8aed8285084a429ef96f97cdc84903",
-    "nn_convolution_b": "df3d98f1ee097d861c9814e26bd27425",
-    "nn_convolution_d": "a8c92b7c51239fc7429fbe21871866b8",
-    "nn_convolution_f": "c2169a53a8d3b3078530bd13d88ea99c",
-    "nn_convolution_h": "1fd629b7f5ce0db271287c89f0aaefca",
+    "nn_convolution_b": "726a67a2cb2235f48d132c106f0775a7",
+    "nn_convolution_d": "6941cf0b9cd96fe97713a74e4c330d2c",
+    "nn_convolution_f": "12de05c4ccf4ae620d409949bee52260",
+    "nn_convolution_h": "3e2a10b4dfa5cc98661854c40ded597a",
     "nn_correlation_b": "28d8d4e1ee407e2b0b1b2d3bbadabc2b",
     "nn_correlation_d": "beb55470d6ab3122ca4dbb1895ca5303",
     "nn_correlation_f": "ae928d2763b26dc03157a8b84fbcf13b",
@@ -139,10 +139,10 @@ MODULES = {
     "nn_softmax_l": "061bcd018569f50722edb94883df2fed",
     "nn_sparse_d": "9643346800386f3b2a3342cba2213030",
     "nn_sparse_f": "31d1658e9db421fefff2b9ed17e4c0f6",
-    "products_b": "9316290cc12d6223e86060f5f1b45a9f",
-    "products_d": "3d41a028c3789503501126fa8d986412",
-    "products_f": "521fefd113082094ef108d1598ab43db",
-    "products_h": "cd23b68d0ec8ba68383010fe8a40157c",
+    "products_b": "e55d2e225a66447e19a722a4d685259d",
+    "products_d": "577645cd0ad406f38838a7ae4fa082a2",
+    "products_f": "34827d78dc1e15ae5a70ab4b206df803",
+    "products_h": "4d81a03e00f159c9d686657888dc305a",
     "scans_b": "994d7a913d2c1d2faf89d84ced72aff4",
     "scans_d": "70f7777197a3ffc062fb9bdea72e6235",
     "scans_f": "46229a0356011e11265d96b113b99dcb",
@@ -372,6 +372,7 @@ OPERATIONS = {
     "matmul": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -390,6 +391,7 @@ OPERATIONS = {
     "dot": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -409,6 +411,7 @@ OPERATIONS = {
         "multiply_diagonal",
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "mirror",
         "multiply_sparse",
@@ -422,6 +425,7 @@ OPERATIONS = {
         "chain_rows",
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -497,8 +501,8 @@ OPERATIONS = {
     ),
     "conv": (
         "convolve_64x128",
-        "convolve_32x128",
         "convolve_32x256",
+        "convolve_32x128",
         "pack_filters",
         "finish_convolution",
         "activate",
@@ -516,8 +520,8 @@ OPERATIONS = {
     ),
     "conv_backward_data": (
         "convolve_64x128",
-        "convolve_32x128",
         "convolve_32x256",
+        "convolve_32x128",
         "pack_filters",
         "finish_convolution",
         "fold",
@@ -548,6 +552,7 @@ OPERATIONS = {
     "linear": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -567,6 +572,7 @@ OPERATIONS = {
     "linear_backward_data": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -585,6 +591,7 @@ OPERATIONS = {
     "linear_backward_weight": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -674,6 +681,7 @@ OPERATIONS = {
     "lstm": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -699,6 +707,7 @@ OPERATIONS = {
     "lstm_backward": (
         "multiply_tiles",
         "multiply_cells",
+        "multiply_slim",
         "add_parts",
         "inner_sweep",
         "inner_tile",
@@ -2529,6 +2538,24 @@ KERNELS = {
         },
         inputs={},
     ),
+    "multiply_slim": Kernel(
+        family="products",
+        parameters=(
+            ("tiling", "Tiling", ""),
+            ("left", "Operand", "storage"),
+            ("left_strides", "Strides", ""),
+            ("right", "Operand", "storage"),
+            ("right_strides", "Strides", ""),
+            ("parts", "pointer", "compute"),
+        ),
+        variants={
+            "d": (1, 1, 0),
+            "f": (1, 1, 0),
+            "h": (1, 1, 0),
+            "b": (1, 1, 0),
+        },
+        inputs={},
+    ),
     "add_parts": Kernel(
         family="products",
         parameters=(
@@ -3309,7 +3336,7 @@ KERNELS = {
         },
         inputs={},
     ),
-    "convolve_32x128": Kernel(
+    "convolve_32x256": Kernel(
         family="nn_convolution",
         parameters=(
             ("tiling", "Tiling", ""),
@@ -3328,10 +3355,12 @@ KERNELS = {
         variants={
             "d": (1, 1, 0),
             "f": (1, 1, 0),
+            "h": (1, 1, 0),
+            "b": (1, 1, 0),
         },
         inputs={},
     ),
-    "convolve_32x256": Kernel(
+    "convolve_32x128": Kernel(
         family="nn_convolution",
         parameters=(
             ("tiling", "Tiling", ""),

@@ -136,6 +136,29 @@ def test_gram_is_exactly_symmetric(context, small_products, dtype, impl, shape):
         assert found.tobytes() == found.T.tobytes()
 
 
+@pytest.mark.parametrize("sides", [(2, 3), (4, 4), (5, 8), (3, 12), (13, 9), (16, 16)])
+@pytest.mark.parametrize("depth", [257, 2051])
+def test_deep_products_with_a_small_result(context, dtype, sides, depth):
+    a, b = whole_numbers(0, 2, sides[0], depth), whole_numbers(1, 2, depth, sides[1])
+    for layout in LAYOUTS:
+        x, y = (place(one.astype(dtype), layout) for one in (a, b))
+        for found, expected in (
+            (rt.matmul(x, y), a @ b),
+            (rt.matmul(x[1], y[0], 0.5), a[1] @ b[0] / 2),
+            (rt.gram(y[1]), b[1].T @ b[1]),
+        ):
+            np.testing.assert_array_equal(found.numpy(), expected.astype(dtype))
+
+
+def test_an_infinity_stays_in_its_row_and_column_of_a_small_result(context):
+    host = np.ones((1001, 3))
+    host[-1, -1] = np.inf
+    x, expected = rt.asarray(host), np.full((3, 3), np.inf)
+    expected[:2, :2] = 1001
+    for found in (rt.gram(x), rt.matmul(x.T, x)):
+        np.testing.assert_array_equal(found.numpy(), expected)
+
+
 @settings(max_examples=40)
 @given(st.data())
 def test_any_sizes_and_layouts(context, small_products, data):

@@ -10,6 +10,7 @@ import pytest
 from precast import runtime as rt
 from precast.runtime import nn
 from precast.runtime.context import Cache
+from tests.support import LAYOUTS, place
 
 
 def test_op_checks_each_type_that_it_meets(sim):
@@ -125,12 +126,20 @@ def test_a_known_reshape_keeps_each_views_start_and_order(context):
 def test_concatenations_of_the_same_forms(context, count):
     for first, axis in itertools.product((0, 100), (0, 1, -1, None)):
         hosts = [np.arange(6.0).reshape(2, 3) + first + part for part in range(count)]
-        parts = [rt.asarray(one, "fd"[place % 2]) for place, one in enumerate(hosts)]
+        parts = [rt.asarray(one, "fd"[turn % 2]) for turn, one in enumerate(hosts)]
         np.testing.assert_array_equal(
             rt.concatenate(parts, axis).numpy(), np.concatenate(hosts, axis)
         )
     with pytest.raises(TypeError, match="axis must be an integer"):
         rt.concatenate(parts, 1.0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_concatenation_of_narrow_parts_larger_than_the_cache(context, layout):
+    rows = context.device.cache_bytes // 50 + 1
+    cells = np.arange(rows * 2 * 9, dtype=np.int32).reshape(rows, 2, 9)
+    parts = [place(one, layout) for one in np.split(cells, [5, 5, 6], axis=2)]
+    np.testing.assert_array_equal(rt.concatenate(parts, 2).numpy(), cells)
 
 
 def test_concatenation_needs_room_for_only_one_part(device):

@@ -14,7 +14,7 @@ from .signatures import ALL_REGISTERS, forwarding, matrix, numbers, pointers
 from .sparse import CSR_PRODUCTS, PRODUCTS, SAMPLE, SPREAD
 
 # A tile's height and width, and the registers that leave room for several blocks.
-CONVOLVE_SHAPES = {(64, 128): 128, (32, 128): 80, (32, 256): 128}
+CONVOLVE_SHAPES = {(64, 128): 128, (32, 256): 128, (32, 128): 80}
 CORRELATE_SHAPES = {(64, 128): 128, (32, 32): 128, (128, 128): ALL_REGISTERS}
 # What a thread of a line program holds of all its inputs together.
 LINE_BYTES = 128
@@ -35,8 +35,8 @@ def _unfolded(name: str) -> tuple[Parameter, ...]:
     return (*pointers(STORAGE, name), windows)
 
 
-def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int]) -> tuple[Kernel, ...]:
-    """The 16-bit types get only the first shape, since cuDNN takes their large work."""
+def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int], shared: int) -> tuple[Kernel, ...]:
+    """The 16-bit types get only the first `shared` shapes, since cuDNN takes their large work."""
     return tuple(
         replace(
             kernel,
@@ -44,7 +44,7 @@ def _tiled(kernel: Kernel, shapes: dict[tuple[int, int], int]) -> tuple[Kernel, 
             function=f"{kernel.name}<{height}, {width}>",
             variants=tuple(
                 Variant(precision, registers=registers)
-                for precision in (DOUBLE_AND_SINGLE if turn else FLOATS)
+                for precision in (FLOATS if turn < shared else DOUBLE_AND_SINGLE)
             ),
         )
         for turn, ((height, width), registers) in enumerate(shapes.items())
@@ -64,6 +64,7 @@ CONVOLVE = (
             *(*_unfolded("x"), _PARTS, *_FINISH),
         ),
         CONVOLVE_SHAPES,
+        shared=2,
     ),
     _convolving(
         "pack_filters",
@@ -86,6 +87,7 @@ CORRELATE = _tiled(
         (_TILING, _SHIFTING, *numbers("right_rows"), *_unfolded("dy"), *_unfolded("x"), _PARTS),
     ),
     CORRELATE_SHAPES,
+    shared=1,
 )
 FOLD = forwarding(
     "fold",

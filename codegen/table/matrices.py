@@ -29,6 +29,14 @@ CELLS = forwarding(
         *OUTCOME,
     ),
 )
+SLIM = forwarding(
+    "multiply_slim",
+    "products",
+    "slim_product.cuh",
+    "Parts of a deep product with a result of at most one patch",
+    (_TILING, *matrix("left"), *matrix("right"), _PARTS),
+    registers=80,
+)
 DIAGONAL = forwarding(
     "multiply_diagonal",
     "products",

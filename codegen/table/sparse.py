@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..model import COMPUTE, STORAGE, Kernel, Operation, Parameter, Variant
 from .indexed import SORT
 from .lines import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner
-from .matrices import ADD_PARTS, CELLS, CHAIN, DIAGONAL, INNER, MIRROR, OUTCOME, TILES
+from .matrices import ADD_PARTS, CELLS, CHAIN, DIAGONAL, INNER, MIRROR, OUTCOME, SLIM, TILES
 from .precisions import BY_SUFFIX, DOUBLE_AND_SINGLE, FLOATS, INT32
 from .records import PACKET_BYTES
 from .signatures import forwarding, matrix, numbers, pointers
@@ -184,13 +184,15 @@ SAMPLE = forwarding(
 
 _TRANSPOSITION = (*SORT, UNPACK, COUNT_BELOW)
 CSR_PRODUCTS = (VECTOR, *MATRIX, JOIN_SUMS, MARK_ENDS, *_TRANSPOSITION)
-PRODUCTS = (TILES, CELLS, ADD_PARTS, *INNER, *CSR_PRODUCTS)
+PRODUCTS = (TILES, CELLS, SLIM, ADD_PARTS, *INNER, *CSR_PRODUCTS)
 
 OPERATIONS = (
     Operation("matmul", "The matrix product", PRODUCTS),
     Operation("dot", "The product of vectors and matrices", PRODUCTS),
     Operation(
-        "gram", "x^T x", (DIAGONAL, TILES, CELLS, ADD_PARTS, MIRROR, SPARSE_GRAM, *_TRANSPOSITION)
+        "gram",
+        "x^T x",
+        (DIAGONAL, TILES, CELLS, SLIM, ADD_PARTS, MIRROR, SPARSE_GRAM, *_TRANSPOSITION),
     ),
     Operation("mmchain", "x^T (w * (x v))", (CHAIN, *PRODUCTS)),
     Operation("to_dense", "A CSR matrix as a dense array", (SPREAD,)),

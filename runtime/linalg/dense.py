@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from ...generated.records import TILE
+from ...generated.records import PATCH, TILE
 from ..array import Array
 from ..forms import dense_form
 from ..operations.outcomes import Delivery, Impl
@@ -13,7 +13,15 @@ from ..planning.blas import add_gemm, add_library_gram
 from ..planning.chains import add_chain
 from ..planning.matrices import Outcome, add_outcome, as_column, has_packets, turned
 from ..planning.padding import add_padded_gemm
-from ..planning.products import Product, add_gram, add_inner, add_own_product, best_tiling, is_tiny
+from ..planning.products import (
+    Product,
+    add_gram,
+    add_inner,
+    add_own_product,
+    best_tiling,
+    is_slim,
+    is_tiny,
+)
 from ..planning.regions import Region, Uniform
 from ..shapes import broadcast_shape, ceil_div
 
@@ -23,8 +31,8 @@ _BRIEF_NANOSECONDS = {2: 9000, 4: 15_000, 8: 12_000}
 _SMALL_CELLS, _SHORT_SUM = 1 << 22, 16
 # cuBLAS does not promise that longer float32 sums keep their accuracy.
 _DEEP = 1 << 22
-# Past these cells and columns, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
-_SMALL_HALF_GRAM, _NARROW_HALF_GRAM = 1 << 17, 16
+# Past these cells and a patch, cuBLAS's 16-bit tensor cores beat half the work on the float64 ones.
+_SMALL_HALF_GRAM = 1 << 17
 # For `_idles_blas`: the least depths, and in float32 the multiprocessors for each tile.
 _IDLING_DEPTH, _IDLING_SINGLE_DEPTH, _IDLING_SHARE = 1500, 1 << 14, 11
 
@@ -86,6 +94,7 @@ def takes_blas(planner: Planner, product: Product, outcome: Outcome, impl: Impl)
     suits_kernel = (
         (_is_inner(product, outcome) and _suits_inner(product))
         or is_tiny(planner, product)
+        or (is_slim(product) and not _is_inner(product, outcome))
         or best_tiling(planner, product, prod(product.stack))[0] <= _BRIEF_NANOSECONDS[element.size]
         or (product.depth > _DEEP and element.size < 8)
         or (_rounds_late(product) and isinstance(outcome.alpha, Region))
@@ -146,7 +155,7 @@ def gram(delivery: Delivery, x: Array) -> Array:
         suits_kernel = (
             element is element.compute
             or rows * columns <= _SMALL_HALF_GRAM
-            or (columns <= _NARROW_HALF_GRAM and not has_packets(turned(given["x"])))
+            or columns <= PATCH
             or rows > _DEEP
             or isinstance(outcome.alpha, Region)
         )

@@ -35,9 +35,9 @@ _BRIEF = 1 << 26
 # Of a group's filters and of their cells. Tiles would be almost empty.
 _TINY_GROUP = 128
 _FEW_CHANNELS, _LARGE_PLANE, _PART_SHARE = 8, 512, 32
-# Where channels are not whole packets of 16 bits, a call of cuDNN takes the host longer than these
-# multiplications take the kernel.
-_PACKET_CHANNELS, _MODEST = 8, 1 << 31
+# Where channels are few or not whole packets of 16 bits, cuDNN's tiles are partly empty, and a call
+# of it takes the host longer than these multiplications take the kernel.
+_THIN_CHANNELS, _PACKET_CHANNELS, _MODEST = 16, 8, 1 << 31
 
 
 class _Geometry(NamedTuple):
@@ -84,9 +84,10 @@ class _Geometry(NamedTuple):
         return self.groups == 1 and self.x_shape[1] < _FEW_CHANNELS
 
     @property
-    def is_odd_and_modest(self) -> bool:
-        is_odd = any(count % _PACKET_CHANNELS for count in self.w_shape[:2])
-        return self.groups == 1 and is_odd and self.multiplications <= _MODEST
+    def is_awkward_and_modest(self) -> bool:
+        counts = self.w_shape[:2]
+        is_awkward = max(counts) <= _THIN_CHANNELS or any(one % _PACKET_CHANNELS for one in counts)
+        return self.groups == 1 and is_awkward and self.multiplications <= _MODEST
 
     def route(self, call: Call, by_cudnn: Add, by_cublas: Add | None) -> Route | None:
         """The libraries have the 16-bit tensor cores, and cuDNN has kernels for tiny groups.
@@ -100,7 +101,7 @@ class _Geometry(NamedTuple):
         is_plain = self.is_pointwise and self.y_shape[2:] == self.x_shape[2:]
         if by_cublas and is_plain and prod(self.x_shape[2:]) >= _LARGE_PLANE:
             return Route("cublas", by_cublas)
-        suits_kernel = call.element is call.element.compute or self.is_odd_and_modest
+        suits_kernel = call.element is call.element.compute or self.is_awkward_and_modest
         return None if suits_kernel else Route("cudnn", by_cudnn)
 
 
@@ -173,7 +174,7 @@ def _backward_filter(call: Call, w_shape: Any, *settings: Any) -> Work:
     result, cuts = {"out": call.result(geometry.w_shape)}, {"dy": 0, "x": 0}
     route = geometry.route(call, by_library, by_cublas if suits_cublas else None)
     # The small tile that suits few channels exists for the wider types alone.
-    is_narrow = geometry.is_first_layer or geometry.is_odd_and_modest
+    is_narrow = geometry.is_first_layer or geometry.is_awkward_and_modest
     widens = is_narrow and geometry.multiplications > _BRIEF and call.impl != "library"
     return Work(result, by_kernel, by_library, cuts, route, through=call.widened(widens))
 

@@ -7,6 +7,7 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from ...generated.records import PACKET_BYTES
 from ..array import Array, ArrayLike, allocate
 from ..context import current_context
 from ..csr import CsrMatrix, on_csr
@@ -16,6 +17,7 @@ from ..forms import Form, dense_form
 from ..launch import Address
 from ..methods import run
 from ..plan import Planner, cached_plan
+from ..planning.boxes import SECTOR_BYTES
 from ..planning.copies import add_copy
 from ..planning.regions import Region
 from ..shapes import (
@@ -23,9 +25,11 @@ from ..shapes import (
     ShapeLike,
     as_axes,
     as_axis,
+    ceil_div,
     dense_strides,
     integers,
     merged,
+    round_up,
 )
 from .operands import as_array, as_values, common_type, shared_context
 from .results import check_out, copied, copy_into, delivered, overwrites
@@ -33,6 +37,8 @@ from .transfer import upload
 
 # The cache of plans bounds their number, and this their size.
 _MOST_PLANNED_PARTS = 16
+# For `_band_rows`: the mean bytes of a piece, and the share of the cache that a band takes.
+_LONGEST_BANDED_PIECE, _BAND_SHARE = 100, 0.4
 
 
 def _axis_order(operation: str, x: Array, order: str) -> range | None:
@@ -210,12 +216,27 @@ def _joined_at_once(parts: Sequence[Any], axis: int) -> Array | None:
 def _join(parts: Sequence[Array], axis: int, planner: Planner) -> Address:
     along, result = _joined_form(parts, axis)
     sources = [Region.given(planner, part._form) for part in parts]
-    target, start = Region.new(planner, result), 0
-    for part, source in zip(parts, sources, strict=True):
-        if part.size:
-            add_copy(planner, part.shape, source, target.moved(start * result.strides[along]))
-        start += part.shape[along]
+    target, rows = Region.new(planner, result), _band_rows(result, along, parts)
+    for first in range(0, result.shape[0], rows):
+        start = first * result.strides[0]
+        for part, source in zip(parts, sources, strict=True):
+            if part.size:
+                shape = (min(rows, part.shape[0] - first), *part.shape[1:])
+                band = source.moved(first * source.strides[0])
+                add_copy(planner, shape, band, target.moved(start))
+            start += part.shape[along] * result.strides[along]
     return target.address
+
+
+def _band_rows(result: Form, along: int, parts: Sequence[Array]) -> int:
+    """Writing part of a sector is slow, so short pieces of a row should meet in the cache."""
+    rows, pieces = result.shape[0], [prod(x.shape[along:]) * result.element.size for x in parts]
+    are_short = sum(pieces) <= len(pieces) * _LONGEST_BANDED_PIECE
+    if not (along and result.size and are_short and any(one % SECTOR_BYTES for one in pieces)):
+        return max(rows, 1)
+    bands = ceil_div(result.nbytes, int(result.context.device.cache_bytes * _BAND_SHARE))
+    # Each band then begins on a packet.
+    return round_up(ceil_div(rows, bands), PACKET_BYTES)
 
 
 def joined_shape(shapes: Sequence[Shape], axis: int) -> Shape:

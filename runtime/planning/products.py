@@ -1,4 +1,4 @@
-"""Launches of the project's own dense products: product.cuh, tiny_product.cuh and gram.cuh."""
+"""Launches of the project's own dense products."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ DECLARED_BYTES = 1 << 10
 _MOST_LAYERS = 1 << 16
 # Those of product.cuh, by the size of a sum.
 TILE_COSTS = {4: Costs(77, 200, 10_000, 3300, 2200, 12), 8: Costs(82, 700, 21_000, 2600, 2300, 18)}
+# Those of slim_product.cuh, and the depth from which it is quicker than a tile.
+_SLIM_COSTS, _LEAST_SLIM_DEPTH = Costs(step=8, write=0, launch=0, wait=3), 257
 
 
 class Product(NamedTuple):
@@ -86,6 +88,8 @@ def add_own_product(planner: Planner, product: Product, outcome: Outcome) -> Non
     for stack in cut(product.stack, _MOST_LAYERS, stacks):
         if is_tiny(planner, product):
             _add_cells(planner, product, outcome, stack)
+        elif is_slim(product):
+            _add_slim(planner, product, outcome, stack, records.COVER_ALL)
         else:
             _, tiling = best_tiling(planner, product, stack.size)
             _add_tiles(planner, tiling, turned(product.a), product.b, outcome, stack)
@@ -114,6 +118,30 @@ def _add_cells(planner: Planner, product: Product, outcome: Outcome, stack: Piec
     )
 
 
+def is_slim(product: Product) -> bool:
+    return max(product.shape[-2:]) <= PATCH and product.depth >= _LEAST_SLIM_DEPTH
+
+
+def _add_slim(
+    planner: Planner, product: Product, outcome: Outcome, stack: Piece, cover: int
+) -> None:
+    element, multiprocessors = product.a.element, planner.context.device.multiprocessors
+    signature = BUILT_IN.signature("multiply_slim", element)
+    abreast = ceil_div(planner.context.function(signature).resident_blocks(), multiprocessors)
+    tile = tiles_of(stack.size, *product[1:4], PATCH, PATCH)._replace(cover=cover)
+    _, tiling = stretched(planner, tile, element, abreast=abreast, costs=_SLIM_COSTS)
+    parts = new_parts(planner, tiling, element)
+    planner.launch(
+        signature,
+        launch_limit(planner, tiling.jobs),
+        tiling=tiling,
+        parts=parts,
+        **matrix_arguments("left", turned(product.a), stack),
+        **matrix_arguments("right", product.b, stack),
+    )
+    add_parts(planner, tiling, parts, outcome.arguments(stack))
+
+
 def best_tiling(planner: Planner, product: Product, layers: int) -> tuple[float, Tiling]:
     """With its estimated time in nanoseconds. Smaller tiles spread a small product further."""
     element = product.a.element
@@ -133,6 +161,9 @@ def add_gram(planner: Planner, rows: int, columns: int, x: Region, outcome: Outc
     # Both halves add the same terms in the same order.
     if is_tiny(planner, product := Product((), columns, rows, columns, turned(x), x)):
         _add_cells(planner, product, outcome, whole(()))
+        return
+    if is_slim(product):
+        _add_slim(planner, product, outcome, whole(()), records.COVER_DIAGONAL)
         return
     side = tile_side(columns, TILE)
     count = ceil_div(columns, side)
