@@ -49,8 +49,9 @@ DECLARED_BYTES = 1 << 10
 _MOST_LAYERS = 1 << 16
 # Those of product.cuh, by the size of a sum.
 TILE_COSTS = {4: Costs(77, 200, 10_000, 3300, 2200, 12), 8: Costs(82, 700, 21_000, 2600, 2300, 18)}
-# Those of slim_product.cuh, and the depth from which it is quicker than a tile.
-_SLIM_COSTS, _LEAST_SLIM_DEPTH = Costs(step=8, write=0, launch=0, wait=3), 257
+# Those of slim_product.cuh. It always goes through scratch, which only a few deep sums repay.
+_SLIM_COSTS = Costs(step=8, write=0, launch=0, wait=3)
+_LEAST_SLIM_DEPTH, _MOST_SLIM_LAYERS = 257, 64
 
 
 class Product(NamedTuple):
@@ -119,7 +120,11 @@ def _add_cells(planner: Planner, product: Product, outcome: Outcome, stack: Piec
 
 
 def is_slim(product: Product) -> bool:
-    return max(product.shape[-2:]) <= PATCH and product.depth >= _LEAST_SLIM_DEPTH
+    return (
+        max(product.rows, product.columns) <= PATCH
+        and product.depth >= _LEAST_SLIM_DEPTH
+        and prod(product.stack) <= _MOST_SLIM_LAYERS
+    )
 
 
 def _add_slim(
