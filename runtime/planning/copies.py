@@ -15,8 +15,8 @@ from .regions import Region, Source, Uniform, cut, fits_index_map, whole
 
 # Below this, the rows and columns of a plane share cache lines and a plain gather is as fast.
 _LEAST_TRANSPOSED_PLANE = 1024
-# Fewer rows leave most of a box empty, and a gather reads them as that many streams.
-_LEAST_TRANSPOSED_ROWS = 5
+# Fewer rows or columns leave most of a box empty, and a gather takes them as that many streams.
+_LEAST_TRANSPOSED_ROWS, _LEAST_TRANSPOSED_COLUMNS = 5, 5
 # With fewer cells for each multiprocessor, a gather is over before the boxes are under way.
 LEAST_TRANSPOSED_SHARE = 2048
 # With nothing to read, the cellwise kernel's small blocks cannot start fast enough.
@@ -138,7 +138,9 @@ def _add_transposition(planner: Planner, shape: Shape, x: Region, out: Region) -
     columns = _fastest_run(shape, x.strides, [axis for axis in axes if axis != out_fastest])
     rows = _fastest_run(shape, out.strides, [axis for axis in axes if axis not in columns])
     height, width = prod(pick(shape, rows)), prod(pick(shape, columns))
-    if height < _LEAST_TRANSPOSED_ROWS or height * width < _LEAST_TRANSPOSED_PLANE:
+    if height < _LEAST_TRANSPOSED_ROWS or width < _LEAST_TRANSPOSED_COLUMNS:
+        return False
+    if height * width < _LEAST_TRANSPOSED_PLANE:
         return False
     if prod(shape) < planner.context.device.multiprocessors * LEAST_TRANSPOSED_SHARE:
         return False
