@@ -36,8 +36,8 @@ def markdown(results: Sequence[Result], setting: Mapping[str, str]) -> str:
     lines = [f"- {name}: {value}" for name, value in setting.items()]
     for title in (_LISTED, _OTHERS, *_SECTIONS.values()):
         if chosen := [result for result in results if _section(result) == title]:
-            is_sweep = title == _SECTIONS["sweep"]
-            body = _digest(chosen) if is_sweep else [*_summary(chosen), *_table(chosen)]
+            digests = {_SECTIONS["sweep"]: _digest, _SECTIONS["growth"]: _growth_digest}
+            body = digests.get(title, _in_full)(chosen)
             lines += ["", f"### {title}", "", *body]
     return "\n".join(lines) + "\n"
 
@@ -50,9 +50,10 @@ def comma_separated(results: Sequence[Result]) -> str:
     """Times are in microseconds."""
     libraries, text = _libraries(results), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["Work", "Type", *libraries, "Speed-up"])
+    has_floors = any(result.floor for result in results)
+    writer.writerow(["Work", "Type", *["Floor"] * has_floors, *libraries, "Speed-up"])
     for result in results:
-        numbers = [*map(result.times.get, libraries), result.speedup]
+        numbers = [*[result.floor] * has_floors, *map(result.times.get, libraries), result.speedup]
         writer.writerow(
             [result.work, result.precision, *(one and round(one, 2) for one in numbers)]
         )
@@ -80,6 +81,20 @@ def _summary(results: Sequence[Result]) -> Iterator[str]:
         yield ""
 
 
+def _in_full(results: Sequence[Result]) -> Iterator[str]:
+    yield from _summary(results)
+    yield from _table(results)
+
+
+def _growth_digest(results: Sequence[Result]) -> Iterator[str]:
+    ratios = [result.ours / result.floor for result in results if result.floor]
+    yield (
+        f"Over the floor of each of {len(ratios)} rows: "
+        f"median {statistics.median(ratios):.2f}, highest {max(ratios):.2f}."
+    )
+    yield from _flagged(results)
+
+
 def _digest(results: Sequence[Result]) -> Iterator[str]:
     """The sweep's thousands of rows by kind, and then those that need a look."""
     kinds = {"All": results}
@@ -92,6 +107,10 @@ def _digest(results: Sequence[Result]) -> Iterator[str]:
     for title, chosen in kinds.items():
         if spread := _spread(chosen):
             yield _line([title, *spread, str(sum(one.meets_target is False for one in chosen))])
+    yield from _flagged(results)
+
+
+def _flagged(results: Sequence[Result]) -> Iterator[str]:
     if flagged := [one for one in results if one.meets_target is False or one.notes]:
         yield ""
         yield from _table(sorted(flagged, key=lambda one: one.speedup or 0))

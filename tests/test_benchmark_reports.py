@@ -47,6 +47,17 @@ def test_merging_refuses_other_cards_and_other_files(tmp_path):
     assert not list(tmp_path.glob("all.*"))
 
 
+def test_growth_shows_only_its_misses_but_keeps_every_floor():
+    rows = [
+        Result("growth", work, "f", {"Precast": time}, 100.0, Target("floor", 1.25), False)
+        for work, time in (("add", 90.0), ("sum", 100.0), ("conv", 200.0))
+    ]
+    lines = report.markdown(rows, {}).splitlines()
+    assert lines[3] == "Over the floor of each of 3 rows: median 1.00, highest 2.00."
+    assert lines[7:] == ["| conv | f | 100 | 200 | 2.00 |  | 1.25 x floor: **missed** |"]
+    assert report.comma_separated(rows).splitlines()[1] == "add,f,100.0,90.0,"
+
+
 def test_the_sweep_is_summed_up_by_kind_with_its_misses():
     rows = [
         timed("add, 3 x 4, plain, function", 4, "sweep", "f", listed=False),
